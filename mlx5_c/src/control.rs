@@ -5,8 +5,10 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use mlx5_core::heap::Boxed;
-use mlx5_core::ifc::{Command, Layout, Status, access_register_in, access_register_out, mbox_out};
-use mlx5_core::{Backend, Commands, Control, Device, Error, Firmware, Result};
+use mlx5_core::ifc::{
+    Layout, RegisterId, Status, access_register_in, access_register_out, mbox_out,
+};
+use mlx5_core::{Backend, Commands, Control, Device, Error, Firmware, RegisterAccess, Result};
 use mlx5_en::qos::{Failure, Qos};
 use mlx5_nic::c::{errno, from_errno, give, mlx5rs_qos, take};
 
@@ -71,7 +73,13 @@ impl mlx5rs_control {
     }
 
     /// Sends `data` with ACCESS_REG, and replaces it with the reply.
-    unsafe fn access(&self, op_mod: u16, id: u16, data: *mut c_void, len: usize) -> Result<()> {
+    unsafe fn access(
+        &self,
+        direction: RegisterAccess,
+        id: u16,
+        data: *mut c_void,
+        len: usize,
+    ) -> Result<()> {
         const HEADER: usize = access_register_in::BYTES;
         const { assert!(HEADER == access_register_out::BYTES) };
         Error::check_range("the length of a register", len as u64, 4, 1 << 16)?;
@@ -80,10 +88,7 @@ impl mlx5rs_control {
         }
         let mailbox = || Boxed::<[u8], _>::filled(len.wrapping_add(HEADER), self.services);
         let (mut input, mut output) = (mailbox()?, mailbox()?);
-        let request = access_register_in::view_mut(&mut input)?;
-        request.set_own_opcode();
-        request.set_op_mod(op_mod);
-        request.set_register_id(id);
+        *access_register_in::view_mut(&mut input)? = direction.header(RegisterId(id));
         // SAFETY: `data` has `len` bytes, and so has the mailbox after its header.
         unsafe { input.as_mut_ptr().add(HEADER).copy_from_nonoverlapping(data.cast(), len) };
         // SAFETY: the caller answers for what the register does.
@@ -138,7 +143,7 @@ pub unsafe extern "C" fn mlx5rs_register_read(
     len: usize,
 ) -> c_int {
     // SAFETY: the caller's promise is passed on.
-    control.services.run(|| unsafe { control.access(1, id, data, len) })
+    control.services.run(|| unsafe { control.access(RegisterAccess::Read, id, data, len) })
 }
 
 /// Writes register `id`, and leaves the card's echo in `data`.
@@ -150,7 +155,7 @@ pub unsafe extern "C" fn mlx5rs_register_write(
     len: usize,
 ) -> c_int {
     // SAFETY: the caller's promise is passed on.
-    control.services.run(|| unsafe { control.access(0, id, data, len) })
+    control.services.run(|| unsafe { control.access(RegisterAccess::Write, id, data, len) })
 }
 
 /// Reads the `selected` QoS settings, and zeroes the others.

@@ -102,6 +102,17 @@ pub enum RegisterAccess {
     Read = 1,
 }
 
+impl RegisterAccess {
+    /// The start of its mailbox, which the register's bytes follow.
+    #[inline]
+    pub fn header(self, register: RegisterId) -> access_register_in {
+        let mut header = access_register_in::request();
+        header.set_op_mod(self as u16);
+        header.set_register_id(register.0);
+        header
+    }
+}
+
 #[derive(FromBytes, IntoBytes, Immutable, Unaligned)]
 #[repr(C)]
 struct WithRegister<H, R>(H, R);
@@ -113,9 +124,7 @@ fn access<R: Register>(
     call: &impl Fn(&[u8], &mut [u8]) -> Result<()>,
 ) -> Result<()> {
     const { assert!(R::BYTES <= STACK_LIMIT, "use `call_bytes` for a large register") };
-    let mut request = WithRegister(access_register_in::request(), *register);
-    request.0.set_op_mod(direction as u16);
-    request.0.set_register_id(R::ID.0);
+    let request = WithRegister(direction.header(R::ID), *register);
     let mut reply = WithRegister::<access_register_out, R>::new_zeroed();
     call(request.as_bytes(), reply.as_mut_bytes())?;
     *register = reply.1;

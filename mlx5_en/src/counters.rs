@@ -5,7 +5,7 @@ use core::task::{Poll, ready};
 use mlx5_core::heap::Boxed;
 use mlx5_core::host::HostBox;
 use mlx5_core::port::LOCAL_PORT;
-use mlx5_core::{Device, Error, MLX5_CAP_GEN, Pending, Platform, Result};
+use mlx5_core::{Device, Error, MLX5_CAP_GEN, Pending, Platform, RegisterAccess, Result};
 use mlx5_ifc::*;
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -180,7 +180,6 @@ impl<P: Platform> CounterReader<P> {
     /// `None` if the card has no such group.
     #[inline(never)]
     fn submit(&mut self) -> Result<Option<Pending<P>>> {
-        const READ: u16 = 1;
         let submit = |input: &[u8]| self.device.submit(input, self.group.reply_bytes()).map(Some);
         let (number, priority) = match (self.group, self.counter_set) {
             (Group::Ieee8023, _) => (0, 0),
@@ -198,10 +197,7 @@ impl<P: Platform> CounterReader<P> {
         };
         let input = self.mailbox.get_mut(..REGISTER_BYTES).unwrap_or_default();
         input.fill(0);
-        let request = access_register_in::view_mut(input)?;
-        request.set_own_opcode();
-        request.set_op_mod(READ);
-        request.set_register_id(RegisterId::PPCNT.0);
+        *access_register_in::view_mut(input)? = RegisterAccess::Read.header(RegisterId::PPCNT);
         let register = input.get_mut(access_register_in::BYTES..).unwrap_or_default();
         let register = ppcnt_reg::view_mut(register)?;
         register.set_local_port(LOCAL_PORT);

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use mlx5_core::{Commands, RegisterAccess};
 use mlx5_en::qos::{Dcbx, Plan, Qos, Request, Step};
 use mlx5_ifc::shape::Shape;
-use mlx5_ifc::{Command, Layout, RegisterId, access_register_in, access_register_out};
+use mlx5_ifc::{Layout, RegisterId, access_register_out};
 use serde_json::{Value, json};
 
 use crate::commands::fields;
@@ -51,9 +51,7 @@ impl Port<'_> {
         direction: RegisterAccess,
         bytes: &[u8],
     ) -> Result<Vec<u8>> {
-        let mut header = access_register_in::request();
-        header.set_op_mod(direction as u16);
-        header.set_register_id(register.0);
+        let header = direction.header(register);
         let mut reply = vec![0; access_register_out::BYTES + bytes.len()];
         // SAFETY: a register that `--ifc` brings may take a key and an address. The command has no
         // key of its own, so one that does is the user's own doing, as with a debugger.

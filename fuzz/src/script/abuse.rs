@@ -2,7 +2,7 @@
 
 use mlx5_core::{Half, Result};
 use mlx5_ifc::ring::uar;
-use mlx5_ifc::{Command, Opcode, RegisterId, access_register_in};
+use mlx5_ifc::{Opcode, RegisterId};
 
 use super::frames::{frame, reseal};
 use super::lies::inject_fault;
@@ -92,9 +92,8 @@ fn invent_command(world: &mut World, draw: &mut Draw) -> Result<()> {
 /// Reads a register, changes it and writes it back.
 fn access_register(world: &mut World, draw: &mut Draw) -> Result<()> {
     world.host()?;
-    let (id, mut request) = (draw.one_of(RegisterId::ALL), access_register_in::request());
-    request.set_register_id(id.0);
-    request.set_op_mod(1);
+    let id = draw.one_of(RegisterId::ALL);
+    let mut request = mlx5_core::RegisterAccess::Read.header(id);
     let mut register = vec![0; id.shape().map_or(0, |shape| shape.bits / 8).max(4)];
     // Most registers have their port here.
     register[1] = 1;

@@ -40,7 +40,7 @@ mod connect;
 mod cq;
 mod fast_region;
 mod gid;
-mod held;
+mod ledger;
 mod limits;
 pub mod mlx4;
 mod posting;

@@ -2,11 +2,9 @@
 
 use core::fmt;
 
-use mlx5_core::heap::Wheel;
 use mlx5_core::{Error, Host};
 
-use crate::Buffer;
-use crate::held::Held;
+use crate::{Buffer, ledger};
 
 /// Why a request was not posted. The queue is unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -67,8 +65,8 @@ impl<L> From<Rejected<L>> for Error {
     }
 }
 
-/// The caller's id for each position of a ring.
-pub(crate) type Ids<P> = Wheel<u64, <P as Host>::Allocator>;
+/// The ids and buffers of a queue's requests.
+pub(crate) type Ledger<P> = ledger::Ledger<Buffer<P>, <P as Host>::Allocator>;
 
-/// The buffers that a queue owns.
-pub(crate) type HeldBuffers<P> = Held<Buffer<P>, <P as Host>::Allocator>;
+/// Those that a batch adds.
+pub(crate) type Entries<'a, P> = ledger::Entries<'a, Buffer<P>, <P as Host>::Allocator>;

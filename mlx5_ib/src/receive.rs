@@ -6,27 +6,24 @@ use mlx5_core::queue::{ListEntry, ReceiveBatch, ReceiveRing, Sge};
 use mlx5_core::{Device, Platform, Result};
 
 use crate::cq::Tag;
-use crate::held::{Held, Outstanding};
-use crate::posting::{HeldBuffers, Ids};
+use crate::posting::{Entries, Ledger};
 use crate::{Buffer, BufferList, Completion, PostError, Rejected};
 
 /// The receive queue of a QP.
 // In this order, all that a completion needs is together.
 #[repr(C)]
 pub struct ReceiveQueue<P: Platform> {
+    ledger: Ledger<P>,
     tag: Tag,
-    ids: Ids<P>,
     ring: ReceiveRing<P>,
-    held: HeldBuffers<P>,
     device: Device<P>,
 }
 
 impl<P: Platform> ReceiveQueue<P> {
     pub(crate) fn new(device: &Device<P>, ring: ReceiveRing<P>, tag: Tag) -> Result<Self> {
         let shape = ring.shape();
-        let ids = Ids::<P>::new(shape.entries() as usize, device.allocator())?;
-        let held = Held::new(shape.entries(), shape.segments() as u8, device.allocator())?;
-        Ok(Self { ring, ids, tag, held, device: device.clone() })
+        let ledger = Ledger::<P>::new(shape.entries(), shape.segments() as u8, device.allocator())?;
+        Ok(Self { ring, tag, ledger, device: device.clone() })
     }
 
     /// The most requests that can be outstanding.
@@ -42,11 +39,12 @@ impl<P: Platform> ReceiveQueue<P> {
     /// Starts a run of requests, of which the card learns when the batch is dropped.
     #[inline(always)]
     pub fn batch(&mut self) -> Receives<'_, P> {
-        let widest = self.ring.shape().segments();
-        Receives {
-            poster: Poster { batch: self.ring.batch(), ids: &mut self.ids, widest },
-            held: &mut self.held,
-        }
+        let waiting = self.ledger.waiting(self.ring.oldest());
+        let (widest, ended) = (self.ring.shape().segments(), self.ring.oldest());
+        let mut batch = self.ring.batch();
+        batch.leave(waiting);
+        let entries = self.ledger.open(ended);
+        Receives { batch, entries, widest }
     }
 
     /// Ends the request that `completion` names and returns its id; `None` if the completion is
@@ -57,14 +55,13 @@ impl<P: Platform> ReceiveQueue<P> {
             return None;
         }
         let position = self.ring.complete_at(completion.descriptor().wqe_counter())?;
-        Some(*self.ids.at(position as usize))
+        Some(self.ledger.id(position))
     }
 
     /// Gives back the oldest buffer whose request has ended.
     #[inline(always)]
     pub fn take_buffer(&mut self) -> Option<Buffer<P>> {
-        let oldest = self.ring.oldest();
-        self.held.take(Outstanding { oldest, next: oldest.wrapping_add(self.ring.outstanding()) })
+        self.ledger.take(self.ring.oldest())
     }
 
     /// As [`Qp::flush`](crate::Qp::flush).
@@ -74,7 +71,7 @@ impl<P: Platform> ReceiveQueue<P> {
             return;
         }
         while let Some(position) = self.ring.complete_at(self.ring.oldest() as u16) {
-            each(*self.ids.at(position as usize));
+            each(self.ledger.id(position));
         }
     }
 
@@ -88,57 +85,31 @@ impl<P: Platform> ReceiveQueue<P> {
     ///
     /// The QP is in the reset state.
     pub(crate) unsafe fn reset(&mut self) {
+        self.ledger.restart(self.ring.oldest().wrapping_add(self.ring.outstanding()));
         // SAFETY: the caller's promise is passed on.
         unsafe { self.ring.reset() };
-        self.held.release_all();
-    }
-}
-
-struct Poster<'a, P: Platform> {
-    batch: ReceiveBatch<'a, P>,
-    ids: &'a mut Ids<P>,
-    widest: usize,
-}
-
-impl<P: Platform> Poster<'_, P> {
-    /// # Safety
-    ///
-    /// As for [`Receives::post_raw`].
-    #[inline(always)]
-    unsafe fn post(&mut self, id: u64, list: &[impl ListEntry]) -> Result<(), PostError> {
-        // SAFETY: the caller's promise is passed on.
-        let position = unsafe { self.batch.post(list) };
-        let position = position.ok_or(if list.len() > self.widest {
-            PostError::TooLong
-        } else {
-            PostError::Full
-        })?;
-        *self.ids.at(position as usize) = id;
-        Ok(())
     }
 }
 
 /// Receive requests that are being posted. `id` is the caller's own, and comes back from
 /// [`ReceiveQueue::complete`].
 pub struct Receives<'a, P: Platform> {
-    poster: Poster<'a, P>,
-    held: &'a mut HeldBuffers<P>,
+    batch: ReceiveBatch<'a, P>,
+    entries: Entries<'a, P>,
+    widest: usize,
 }
 
 impl<P: Platform> Receives<'_, P> {
     /// Posts `buffers` for one message. The queue keeps them until [`ReceiveQueue::take_buffer`].
     #[inline(always)]
     pub fn post<L: BufferList<P>>(&mut self, id: u64, buffers: L) -> Result<(), Rejected<L>> {
-        let batch = &self.poster.batch;
-        let outstanding = Outstanding { oldest: batch.oldest(), next: batch.next_position() };
         // SAFETY: a buffer's key reaches only memory that stays allocated as long as the key, and
         // that is never borrowed as a slice.
-        self.held.post(
-            outstanding,
-            buffers,
-            #[inline(always)]
-            |list| unsafe { self.poster.post(id, list) },
-        )
+        match unsafe { self.post_list(id, buffers.as_ref()) } {
+            Ok(position) => self.entries.hold(position, buffers),
+            Err(error) => return Err(Rejected { error, buffers }),
+        }
+        Ok(())
     }
 
     /// Posts memory that the caller manages.
@@ -150,6 +121,20 @@ impl<P: Platform> Receives<'_, P> {
     #[inline(always)]
     pub unsafe fn post_raw(&mut self, id: u64, list: &[Sge]) -> Result<(), PostError> {
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.poster.post(id, list) }
+        unsafe { self.post_list(id, list) }.map(drop)
+    }
+
+    /// Returns the request's position.
+    ///
+    /// # Safety
+    ///
+    /// As for [`post_raw`](Self::post_raw).
+    #[inline(always)]
+    unsafe fn post_list(&mut self, id: u64, list: &[impl ListEntry]) -> Result<u32, PostError> {
+        let refusal = if list.len() > self.widest { PostError::TooLong } else { PostError::Full };
+        // SAFETY: the caller's promise is passed on.
+        let position = unsafe { self.batch.post(list) }.ok_or(refusal)?;
+        self.entries.name(position, id);
+        Ok(position)
     }
 }

@@ -62,8 +62,10 @@ impl<P: Platform> MemoryRegion<P> {
 pub struct Buffer<P: Platform>(HostBox<P, Parts<P>>);
 
 /// Behind a pointer, so that posting a buffer and taking it back move one word.
+#[repr(C)]
 struct Parts<P: Platform> {
-    /// Made when the length is set, so that a post only copies it.
+    /// Made when the length is set, so that a post only copies it. As the first field it does not
+    /// straddle two cache lines.
     segment: DataSegment,
     address: u64,
     memory: DmaBuffer<P>,

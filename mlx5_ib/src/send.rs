@@ -9,8 +9,7 @@ use mlx5_ifc::ring::FlagsWord;
 
 use crate::cq::Tag;
 use crate::fast_region::{KeyChange, SharedKeys};
-use crate::held::{Held, Outstanding};
-use crate::posting::{HeldBuffers, Ids};
+use crate::posting::{Entries, Ledger};
 use crate::request::{Data, class};
 use crate::{
     Buffer, BufferList, Completion, FastRegion, Operation, PostError, Rejected, SendFlags,
@@ -37,15 +36,14 @@ pub(crate) struct SendLimits {
 // In this order, all that a post needs is together.
 #[repr(C)]
 pub struct SendQueue<P: Platform> {
+    ledger: Ledger<P>,
     limits: SendLimits,
     /// `limits.classes`, or none while the QP cannot send.
     allowed: u8,
     /// The position after the last key change, whose request has to wait for it.
     fenced: u64,
     tag: Tag,
-    ids: Ids<P>,
     ring: SendRing<P>,
-    held: HeldBuffers<P>,
     registrations: Registrations<P>,
 }
 
@@ -76,8 +74,7 @@ impl<P: Platform> SendQueue<P> {
         // A block has room for four buffers at most, and a registration takes three blocks.
         let registrations = if limits.classes & class::CONNECTED == 0 { 0 } else { blocks / 3 };
         Ok(Self {
-            ids: Ids::<P>::new(blocks, device.allocator())?,
-            held: Held::new(ring.blocks(), limits.buffers.min(4), device.allocator())?,
+            ledger: Ledger::<P>::new(ring.blocks(), limits.buffers.min(4), device.allocator())?,
             registrations: Registrations {
                 device: device.clone(),
                 keys: Fifo::new(registrations, device.allocator())?,
@@ -103,15 +100,17 @@ impl<P: Platform> SendQueue<P> {
     /// Starts a run of requests that share one doorbell, which rings when the batch is dropped.
     #[inline(always)]
     pub fn batch(&mut self) -> Sends<'_, P> {
+        let waiting = self.ledger.waiting(self.ring.oldest());
+        let ended = self.ring.oldest();
+        let mut batch = self.ring.batch();
+        batch.leave(waiting);
+        let entries = self.ledger.open(ended);
         Sends {
-            poster: Poster {
-                batch: self.ring.batch(),
-                ids: &mut self.ids,
-                limits: self.limits,
-                allowed: self.allowed,
-                fenced: &mut self.fenced,
-            },
-            held: &mut self.held,
+            batch,
+            entries,
+            limits: self.limits,
+            allowed: self.allowed,
+            fenced: &mut self.fenced,
             registrations: &mut self.registrations,
         }
     }
@@ -127,14 +126,13 @@ impl<P: Platform> SendQueue<P> {
         if !self.registrations.keys.is_empty() {
             self.release_keys();
         }
-        Some(*self.ids.at(position as usize))
+        Some(self.ledger.id(position))
     }
 
     /// Gives back the oldest buffer whose request has ended.
     #[inline(always)]
     pub fn take_buffer(&mut self) -> Option<Buffer<P>> {
-        let oldest = self.ring.oldest();
-        self.held.take(Outstanding { oldest, next: oldest.wrapping_add(self.ring.outstanding()) })
+        self.ledger.take(self.ring.oldest())
     }
 
     /// As [`Qp::flush`](crate::Qp::flush). The queue takes no more requests afterwards.
@@ -145,7 +143,7 @@ impl<P: Platform> SendQueue<P> {
         }
         self.set_ready(false);
         while let Some(position) = self.ring.complete(self.ring.oldest() as u16) {
-            each(*self.ids.at(position as usize));
+            each(self.ledger.id(position));
         }
         self.release_keys();
     }
@@ -174,23 +172,123 @@ impl<P: Platform> SendQueue<P> {
     ///
     /// The QP is in the reset state, or gone.
     pub(crate) unsafe fn reset(&mut self) {
+        self.ledger.restart(self.ring.oldest().wrapping_add(self.ring.outstanding()));
         // SAFETY: the caller's promise is passed on.
         unsafe { self.ring.reset() };
         self.fenced = NO_POSITION;
-        self.held.release_all();
         self.release_keys();
     }
 }
 
-struct Poster<'a, P: Platform> {
+/// Send requests that are being posted. `id` is the caller's own, and comes back from
+/// [`SendQueue::complete`].
+pub struct Sends<'a, P: Platform> {
     batch: SendBatch<'a, P>,
-    ids: &'a mut Ids<P>,
+    entries: Entries<'a, P>,
     limits: SendLimits,
     allowed: u8,
     fenced: &'a mut u64,
+    registrations: &'a mut Registrations<P>,
 }
 
-impl<P: Platform> Poster<'_, P> {
+impl<P: Platform> Sends<'_, P> {
+    /// Posts a request on `buffers`, which the queue keeps until [`SendQueue::take_buffer`].
+    #[inline(always)]
+    pub fn post<L: BufferList<P>>(
+        &mut self,
+        id: u64,
+        operation: Operation<'_>,
+        flags: SendFlags,
+        buffers: L,
+    ) -> Result<(), Rejected<L>> {
+        // SAFETY: a buffer's key reaches only memory that stays allocated as long as the key, and
+        // that is never borrowed as a slice.
+        match unsafe { self.post_data(id, operation, flags, Data::List(buffers.as_ref())) } {
+            Ok(position) => self.entries.hold(position, buffers),
+            Err(error) => return Err(Rejected { error, buffers }),
+        }
+        Ok(())
+    }
+
+    /// Posts a send or write whose data is copied into the request.
+    #[inline(always)]
+    pub fn post_inline(
+        &mut self,
+        id: u64,
+        operation: Operation<'_>,
+        flags: SendFlags,
+        bytes: &[u8],
+    ) -> Result<(), PostError> {
+        // SAFETY: the request names no local memory.
+        unsafe { self.post_data::<Sge>(id, operation, flags, Data::Inline(bytes)) }.map(drop)
+    }
+
+    /// Posts a request on memory that the caller manages.
+    ///
+    /// # Safety
+    ///
+    /// The card may read `list`, or for a read or an atomic write it, until the request has
+    /// completed or the QP was reset or destroyed. Dropping the QP is not enough.
+    #[inline(always)]
+    pub unsafe fn post_raw(
+        &mut self,
+        id: u64,
+        operation: Operation<'_>,
+        flags: SendFlags,
+        list: &[Sge],
+    ) -> Result<(), PostError> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.post_data(id, operation, flags, Data::List(list)) }.map(drop)
+    }
+
+    /// Makes the key of `region`, which must be invalid, reach what it was last mapped to. Later
+    /// requests of this queue can use it.
+    #[inline(always)]
+    pub fn register(
+        &mut self,
+        id: u64,
+        flags: SendFlags,
+        region: &FastRegion<P>,
+    ) -> Result<(), PostError> {
+        let (change, keys) =
+            region.registration(&self.registrations.device).ok_or(PostError::WrongData)?;
+        self.admit(class::CONNECTED)?;
+        if self.registrations.keys.room() == 0 {
+            return Err(PostError::Full);
+        }
+        let position = self.change_key(id, flags, change)?;
+        let _ = self.registrations.keys.push((position, keys));
+        Ok(())
+    }
+
+    /// Makes a fast key reach nothing.
+    #[inline(always)]
+    pub fn invalidate(&mut self, id: u64, flags: SendFlags, key: u32) -> Result<(), PostError> {
+        self.admit(class::CONNECTED)?;
+        self.change_key(id, flags, &KeyChange::invalidation(key)).map(drop)
+    }
+
+    #[inline(always)]
+    fn change_key(
+        &mut self,
+        id: u64,
+        flags: SendFlags,
+        change: &KeyChange,
+    ) -> Result<u32, PostError> {
+        const STRONG: FlagsWord = FlagsWord::new().with_fence(3);
+        let flags = match MLX5_CAP_GEN!(self.registrations.device, umr_fence) {
+            2 => Self::flags(flags, self.is_fenced()),
+            1 => Self::flags(flags, true),
+            _ => FlagsWord::from_bits(flags.0 & !SendFlags::FENCE.0 | STRONG.into_bits()),
+        };
+        // SAFETY: an invalidation reaches nothing, and `register` keeps a registration's keys.
+        let position =
+            self.batch.lend(|batch| unsafe { change.post(batch, flags) }).ok_or(PostError::Full)?;
+        *self.fenced = self.batch.next_position().into();
+        self.entries.name(position, id);
+        Ok(position)
+    }
+
     #[inline(always)]
     fn admit(&self, class: u8) -> Result<(), PostError> {
         match (self.allowed & class, self.limits.classes & class) {
@@ -218,17 +316,19 @@ impl<P: Platform> Poster<'_, P> {
         FlagsWord::from_bits(flags.0)
     }
 
+    /// Returns the request's position.
+    ///
     /// # Safety
     ///
-    /// As for [`Sends::post_raw`].
+    /// As for [`post_raw`](Self::post_raw).
     #[inline(always)]
-    unsafe fn post<S: ListEntry>(
+    unsafe fn post_data<S: ListEntry>(
         &mut self,
         id: u64,
         operation: Operation<'_>,
         flags: SendFlags,
         data: Data<'_, S>,
-    ) -> Result<(), PostError> {
+    ) -> Result<u32, PostError> {
         self.admit(operation.class())?;
         match data {
             Data::List(list) if list.len() > self.limits.buffers.into() => {
@@ -245,120 +345,7 @@ impl<P: Platform> Poster<'_, P> {
         let flags = Self::flags(flags, self.is_fenced());
         // SAFETY: the caller's promise is passed on.
         let position = unsafe { operation.post(&mut self.batch, flags, data) }?;
-        *self.ids.at(position as usize) = id;
-        Ok(())
-    }
-}
-
-/// Send requests that are being posted. `id` is the caller's own, and comes back from
-/// [`SendQueue::complete`].
-pub struct Sends<'a, P: Platform> {
-    poster: Poster<'a, P>,
-    held: &'a mut HeldBuffers<P>,
-    registrations: &'a mut Registrations<P>,
-}
-
-impl<P: Platform> Sends<'_, P> {
-    /// Posts a request on `buffers`, which the queue keeps until [`SendQueue::take_buffer`].
-    #[inline(always)]
-    pub fn post<L: BufferList<P>>(
-        &mut self,
-        id: u64,
-        operation: Operation<'_>,
-        flags: SendFlags,
-        buffers: L,
-    ) -> Result<(), Rejected<L>> {
-        let batch = &self.poster.batch;
-        let outstanding = Outstanding { oldest: batch.oldest(), next: batch.next_position() };
-        // SAFETY: a buffer's key reaches only memory that stays allocated as long as the key, and
-        // that is never borrowed as a slice.
-        self.held.post(
-            outstanding,
-            buffers,
-            #[inline(always)]
-            |list| unsafe { self.poster.post(id, operation, flags, Data::List(list)) },
-        )
-    }
-
-    /// Posts a send or write whose data is copied into the request.
-    #[inline(always)]
-    pub fn post_inline(
-        &mut self,
-        id: u64,
-        operation: Operation<'_>,
-        flags: SendFlags,
-        bytes: &[u8],
-    ) -> Result<(), PostError> {
-        // SAFETY: the request names no local memory.
-        unsafe { self.poster.post::<Sge>(id, operation, flags, Data::Inline(bytes)) }
-    }
-
-    /// Posts a request on memory that the caller manages.
-    ///
-    /// # Safety
-    ///
-    /// The card may read `list`, or for a read or an atomic write it, until the request has
-    /// completed or the QP was reset or destroyed. Dropping the QP is not enough.
-    #[inline(always)]
-    pub unsafe fn post_raw(
-        &mut self,
-        id: u64,
-        operation: Operation<'_>,
-        flags: SendFlags,
-        list: &[Sge],
-    ) -> Result<(), PostError> {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { self.poster.post(id, operation, flags, Data::List(list)) }
-    }
-
-    /// Makes the key of `region`, which must be invalid, reach what it was last mapped to. Later
-    /// requests of this queue can use it.
-    #[inline(always)]
-    pub fn register(
-        &mut self,
-        id: u64,
-        flags: SendFlags,
-        region: &FastRegion<P>,
-    ) -> Result<(), PostError> {
-        let (change, keys) =
-            region.registration(&self.registrations.device).ok_or(PostError::WrongData)?;
-        self.poster.admit(class::CONNECTED)?;
-        if self.registrations.keys.room() == 0 {
-            return Err(PostError::Full);
-        }
-        let position = self.change_key(id, flags, change)?;
-        let _ = self.registrations.keys.push((position, keys));
-        Ok(())
-    }
-
-    /// Makes a fast key reach nothing.
-    #[inline(always)]
-    pub fn invalidate(&mut self, id: u64, flags: SendFlags, key: u32) -> Result<(), PostError> {
-        self.poster.admit(class::CONNECTED)?;
-        self.change_key(id, flags, &KeyChange::invalidation(key)).map(drop)
-    }
-
-    #[inline(always)]
-    fn change_key(
-        &mut self,
-        id: u64,
-        flags: SendFlags,
-        change: &KeyChange,
-    ) -> Result<u32, PostError> {
-        const STRONG: FlagsWord = FlagsWord::new().with_fence(3);
-        let flags = match MLX5_CAP_GEN!(self.registrations.device, umr_fence) {
-            2 => Poster::<P>::flags(flags, self.poster.is_fenced()),
-            1 => Poster::<P>::flags(flags, true),
-            _ => FlagsWord::from_bits(flags.0 & !SendFlags::FENCE.0 | STRONG.into_bits()),
-        };
-        // SAFETY: an invalidation reaches nothing, and `register` keeps a registration's keys.
-        let position = self
-            .poster
-            .batch
-            .lend(|batch| unsafe { change.post(batch, flags) })
-            .ok_or(PostError::Full)?;
-        *self.poster.fenced = self.poster.batch.next_position().into();
-        *self.poster.ids.at(position as usize) = id;
+        self.entries.name(position, id);
         Ok(position)
     }
 }

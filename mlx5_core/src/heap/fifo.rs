@@ -1,5 +1,7 @@
 //! A queue whose room is set when it is made.
 
+use core::{iter, mem};
+
 use super::Wheel;
 use crate::Result;
 use crate::host::Allocator;
@@ -33,6 +35,41 @@ impl<T, A: Allocator> Fifo<T, A> {
     #[inline(always)]
     pub fn room(&self) -> usize {
         self.slots.positions().wrapping_sub(self.len())
+    }
+
+    /// The oldest value.
+    #[inline(always)]
+    pub fn front(&mut self) -> Option<&T> {
+        self.slots.at(self.popped).as_ref()
+    }
+
+    /// The oldest values, as many as lie side by side: at least one, unless there is none.
+    #[inline(always)]
+    pub fn front_run(&mut self) -> impl Iterator<Item = &mut T> {
+        let len = self.len();
+        self.slots.run(self.popped, len).iter_mut().map_while(Option::as_mut)
+    }
+
+    /// Every value, in no order.
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.slots.all().iter_mut().flatten()
+    }
+
+    /// Moves up to `most` of the oldest values to the end of `other`, and returns their count.
+    #[inline]
+    pub fn move_to(&mut self, other: &mut Self, most: usize) -> usize {
+        let count = most.min(self.len()).min(other.room());
+        let mut left = count;
+        while left > 0 {
+            let values = self.slots.run(self.popped, left);
+            let slots = other.slots.run(other.pushed, values.len());
+            let moved = slots.len();
+            iter::zip(values, slots).for_each(|(value, slot)| mem::swap(value, slot));
+            self.popped = self.popped.wrapping_add(moved);
+            other.pushed = other.pushed.wrapping_add(moved);
+            left = left.saturating_sub(moved);
+        }
+        count
     }
 
     /// Takes the oldest value if `wanted` says so.

@@ -12,7 +12,7 @@ pub use boxed::Boxed;
 pub use fifo::Fifo;
 pub use map::Map;
 pub use shared::Shared;
-pub use wheel::Wheel;
+pub use wheel::{Wheel, WheelAccess};
 
 /// A counted right to a place in a table. The table keeps one handle, so the place is free again
 /// when that is the only one. The flag is set once an unanswered command has left the place in doubt.

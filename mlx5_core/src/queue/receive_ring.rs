@@ -4,7 +4,7 @@
 
 use mlx5_ifc::ring::{DataSegment, SEGMENT, TERMINATOR_LKEY};
 
-use super::{ListEntry, log_entries, named_position};
+use super::{ListEntry, log_entries, named_position, sooner};
 use crate::dma::{LINE, RecordWord, Ring, RingAccess};
 use crate::{Bus, Caps, Error, Platform, Result};
 
@@ -213,16 +213,10 @@ impl<P: Platform> ReceiveBatch<'_, P> {
         Some(position)
     }
 
-    /// The position that the next request will have.
+    /// Makes the ring full that many entries sooner.
     #[inline(always)]
-    pub fn next_position(&self) -> u32 {
-        self.head
-    }
-
-    /// As [`ReceiveRing::oldest`].
-    #[inline(always)]
-    pub fn oldest(&self) -> u32 {
-        self.limit.wrapping_sub(self.shape.entries())
+    pub fn leave(&mut self, entries: u32) {
+        self.limit = sooner(self.head, self.limit, entries);
     }
 }
 

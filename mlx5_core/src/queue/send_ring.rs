@@ -9,7 +9,7 @@ use mlx5_ifc::ring::{
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{ListEntry, named_position};
+use super::{ListEntry, named_position, sooner};
 use crate::bus::BarPage;
 use crate::dma::{RecordWord, Ring, RingAccess};
 use crate::{Error, Object, Platform, Result};
@@ -214,10 +214,10 @@ impl<P: Platform> SendBatch<'_, P> {
         self.head
     }
 
-    /// As [`SendRing::oldest`].
+    /// Makes the ring full that many blocks sooner.
     #[inline(always)]
-    pub fn oldest(&self) -> u32 {
-        self.owner.tail
+    pub fn leave(&mut self, blocks: u32) {
+        self.limit = sooner(self.head, self.limit, blocks);
     }
 
     /// Lends the batch to a function that is not inlined. Lending `self` itself would give it an

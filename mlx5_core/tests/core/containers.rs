@@ -44,6 +44,24 @@ proptest! {
     }
 
     #[test]
+    fn values_move_between_fifos_in_order(steps in prop::collection::vec((any::<bool>(), 0..10usize), 0..60)) {
+        let (mut small, mut large) = (Fifo::new(4, Global).unwrap(), Fifo::new(8, Global).unwrap());
+        (0..7).for_each(|value| large.push(value).unwrap());
+        let (mut small, mut large) = ((&mut small, VecDeque::new(), 4), (&mut large, (0..7).collect(), 8));
+        for (back, most) in steps {
+            let (from, to) = if back { (&mut small, &mut large) } else { (&mut large, &mut small) };
+            let count = most.min(from.1.len()).min(to.2 - to.1.len());
+            prop_assert_eq!(from.0.move_to(to.0, most), count);
+            to.1.extend(from.1.drain(..count));
+            for (fifo, model, _) in [from, to] {
+                let run = Vec::from_iter(fifo.front_run().map(|value| *value));
+                prop_assert!(model.make_contiguous().starts_with(&run));
+                prop_assert_eq!((run.is_empty(), fifo.len()), (model.is_empty(), model.len()));
+            }
+        }
+    }
+
+    #[test]
     fn a_list_wraps_as_single_stores_do(position: usize, list in prop::collection::vec(1..u128::MAX, 0..12)) {
         let bus = Bus::new(Sim::new(Profile::Ib)).unwrap();
         let mut after = DmaBuffer::new(&bus, 256).unwrap();

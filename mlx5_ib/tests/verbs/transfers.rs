@@ -267,3 +267,26 @@ fn sixty_four_mib_arrive_intact_over_a_wire_that_drops_repeats_and_reorders() {
     drop((a, b, targets, source));
     link.finish();
 }
+
+#[test]
+fn a_buffer_keeps_its_place_in_the_ring_until_it_is_taken_back() {
+    let mut link = Link::roce();
+    let sizes = QpSizes { sends: 4, inline_bytes: 8, ..QpSizes::default() };
+    let (mut a, b) = link.connect(QpKind::Reliable, sizes);
+    let (target, source) = (link.b.buffer(&[0; 8]), link.a.buffer(b"held"));
+    let (write, capacity) = (Operation::Write(target.remote()), a.sends().capacity());
+    let mut inline = |a: &mut Qp<_>| {
+        a.sends().batch().post_inline(0, write, SIGNALED, b"x")?;
+        Ok(link.a.reap(a, 1).len())
+    };
+    assert_eq!(inline(&mut a), Ok(1));
+    a.sends().batch().post(1, write, SendFlags::NONE, [source]).unwrap();
+    (1..capacity).for_each(|_| assert_eq!(inline(&mut a), Ok(1)));
+    assert_eq!(inline(&mut a), Err(PostError::Full));
+
+    assert_eq!(contents(&a.sends().take_buffer().unwrap(), 4), b"held");
+    (0..3 * capacity).for_each(|_| assert_eq!(inline(&mut a), Ok(1)));
+    assert!(a.sends().take_buffer().is_none());
+    drop((a, b, target));
+    link.finish();
+}

@@ -1,0 +1,216 @@
+//! What a send or receive queue keeps for each request: the caller's id, and any buffers.
+//!
+//! A lone buffer has a place at its request's position, so holding it is one store. Lists wait in
+//! a queue of their own.
+
+use core::{mem, ptr};
+
+use mlx5_core::Result;
+use mlx5_core::heap::{Fifo, Wheel, WheelAccess};
+use mlx5_core::host::Allocator;
+use mlx5_core::queue::rarely;
+
+/// An entry for each position of a ring.
+///
+/// Each method's `ended` is the ring's first position whose request has not ended.
+// What every request needs comes last, next to the fields of its queue.
+#[repr(C)]
+pub(crate) struct Ledger<B, A: Allocator> {
+    /// The buffers of requests that have several, each with its request's position.
+    lists: Fifo<(u32, B), A>,
+    lone: Wheel<Option<B>, A>,
+    /// The first position that may have a buffer, which is not past `ended`. `None` until a
+    /// buffer is posted, so that it need not follow a queue of raw requests.
+    oldest: Option<u32>,
+    ids: Wheel<u64, A>,
+}
+
+impl<B, A: Allocator + Clone> Ledger<B, A> {
+    /// For a ring of `positions`, whose requests have up to `width` buffers for each that they take.
+    pub fn new(positions: u32, width: u8, allocator: A) -> Result<Self> {
+        let listed = if width > 1 { positions.saturating_mul(width.into()) } else { 0 };
+        Ok(Self {
+            ids: Wheel::new(positions as usize, allocator.clone())?,
+            lone: Wheel::new(positions as usize, allocator.clone())?,
+            oldest: None,
+            lists: Fifo::new(listed as usize, allocator)?,
+        })
+    }
+
+    /// The id of the request at `position`.
+    #[inline(always)]
+    pub fn id(&mut self, position: u32) -> u64 {
+        *self.ids.at(position as usize)
+    }
+
+    /// The count of positions before `ended` that wait for their buffers to be taken. A batch
+    /// leaves them alone, so that its posts need no check of their own.
+    #[inline(always)]
+    pub fn waiting(&mut self, ended: u32) -> u32 {
+        if self.oldest.unwrap_or(ended) == ended { 0 } else { self.skip_gap(ended) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn skip_gap(&mut self, ended: u32) -> u32 {
+        let Some(oldest) = &mut self.oldest else { return 0 };
+        let listed = self.lists.front().map(|&(position, _)| position);
+        while *oldest != ended
+            && Some(*oldest) != listed
+            && self.lone.at(*oldest as usize).is_none()
+        {
+            *oldest = oldest.wrapping_add(1);
+        }
+        ended.wrapping_sub(*oldest)
+    }
+
+    /// For the requests of one batch.
+    #[inline(always)]
+    pub fn open(&mut self, ended: u32) -> Entries<'_, B, A> {
+        let Self { ids, lone, oldest, lists } = self;
+        Entries { ids: ids.access(), lone: lone.access(), lists, has_buffers: false, oldest, ended }
+    }
+
+    /// Takes the oldest buffer whose request has ended.
+    #[inline(always)]
+    pub fn take(&mut self, ended: u32) -> Option<B> {
+        let oldest = self.oldest.as_mut()?;
+        while *oldest != ended {
+            let position = *oldest;
+            if let Some(buffer) = self.lone.at(position as usize).take() {
+                *oldest = position.wrapping_add(1);
+                return Some(buffer);
+            }
+            rarely();
+            if let Some((_, buffer)) = self.lists.pop_if(|listed| listed.0 == position) {
+                return Some(buffer);
+            }
+            *oldest = position.wrapping_add(1);
+        }
+        None
+    }
+
+    /// Ends every request of a ring that is reset: what was its `next` position becomes 0.
+    pub fn restart(&mut self, next: u32) {
+        let Some(oldest) = &mut self.oldest else { return };
+        *oldest = oldest.wrapping_sub(next);
+        // This is `rotate_left` without its stack buffer.
+        let places = self.lone.all();
+        let split = next as usize & places.len().wrapping_sub(1);
+        if let Some((newer, older)) = places.split_at_mut_checked(split) {
+            newer.reverse();
+            older.reverse();
+            places.reverse();
+        }
+        self.lists.values_mut().for_each(|(position, _)| *position = position.wrapping_sub(next));
+    }
+}
+
+/// Writes to a [`Ledger`], with what it needs for that in registers.
+pub(crate) struct Entries<'a, B, A: Allocator> {
+    ids: WheelAccess<'a, u64>,
+    lone: WheelAccess<'a, Option<B>>,
+    lists: &'a mut Fifo<(u32, B), A>,
+    has_buffers: bool,
+    oldest: &'a mut Option<u32>,
+    ended: u32,
+}
+
+impl<B, A: Allocator> Entries<'_, B, A> {
+    /// Notes the id of the request at `position`.
+    #[inline(always)]
+    pub fn name(&mut self, position: u32, id: u64) {
+        *self.ids.at(position as usize) = id;
+    }
+
+    /// Keeps the buffers of the request at `position`.
+    #[inline(always)]
+    pub fn hold<L: AsRef<[B]> + IntoIterator<Item = B>>(&mut self, position: u32, buffers: L) {
+        if !mem::replace(&mut self.has_buffers, true) {
+            self.oldest.get_or_insert(self.ended);
+        }
+        let list = buffers.as_ref();
+        let is_lone = list.len() == 1;
+        let is_array = ptr::addr_eq(list, &buffers) && size_of_val(list) == size_of::<L>();
+        let mut rest = buffers.into_iter();
+        for buffer in &mut rest {
+            // There is room unless a batch was forgotten, and then a buffer leaks with it.
+            match is_lone {
+                true => mem::forget(self.lone.at(position as usize).replace(buffer)),
+                false => mem::forget(self.lists.push((position, buffer))),
+            }
+        }
+        // Nothing is left of an array, yet dropping its iterator would cost a call.
+        if is_array {
+            mem::forget(rest);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use std::collections::VecDeque;
+    use std::vec::Vec;
+
+    use mlx5_core::host::Global;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const POSITIONS: u32 = 8;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
+
+        /// `raw` requests come first, so that the positions start anywhere.
+        #[test]
+        #[allow(clippy::arithmetic_side_effects)]
+        fn buffers_come_back_in_order_once_their_requests_have_ended(
+            width in 1..=4u8,
+            raw in (0..4u32, 0..40u32).prop_map(|(laps, near)| (laps << 30).wrapping_sub(near)),
+            steps in prop::collection::vec((0..40u8, 0..9usize), 300),
+        ) {
+            let mut ledger = Ledger::new(POSITIONS, width, Global)?;
+            let (mut ended, mut count) = (raw, 0);
+            // Each buffer, and the count of positions that end before it is free.
+            let (mut model, mut serial) = (VecDeque::<(u32, u32)>::new(), 0);
+            for (step, buffers) in steps {
+                match step {
+                    0..15 => {
+                        let waiting = ledger.waiting(ended);
+                        prop_assert_eq!(waiting > 0, model.front().is_some_and(|it| it.1 == 0));
+                        let size = buffers.div_ceil(width.into()).max(1) as u32;
+                        if waiting + count + size > POSITIONS {
+                            continue;
+                        }
+                        let buffers = if width == 1 { buffers.min(1) } else { buffers };
+                        let (position, list) = (ended.wrapping_add(count), (serial..).take(buffers));
+                        if buffers > 0 {
+                            ledger.open(ended).hold(position, Vec::from_iter(list.clone()));
+                        }
+                        (count, serial) = (count + size, serial + buffers as u32);
+                        model.extend(list.map(|buffer| (buffer, count)));
+                    }
+                    15..20 => {
+                        let done = model.get(buffers).map_or(count, |it| it.1);
+                        (ended, count) = (ended.wrapping_add(done), count - done);
+                        model.iter_mut().for_each(|it| it.1 = it.1.saturating_sub(done));
+                    }
+                    20 => {
+                        ledger.restart(ended.wrapping_add(count));
+                        (ended, count) = (0, 0);
+                        model.iter_mut().for_each(|it| it.1 = 0);
+                    }
+                    _ => {
+                        let expected = model.front().filter(|it| it.1 == 0).map(|it| it.0);
+                        prop_assert_eq!(ledger.take(ended), expected);
+                        model.retain(|it| Some(it.0) != expected);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -164,7 +164,8 @@ fn send(world: &mut World, draw: &mut Draw) -> Result<()> {
     if interface(world)?.senders.is_empty() {
         add_sender(world, &mut Draw::new(&[0, 0, 1]))?;
     }
-    let frame = frame(1 - world.side, draw);
+    let side = 1 - world.side;
+    let frame = frame(side, draw);
     let sender = draw.pick(&mut interface(world)?.senders).ok_or(Error::Closed)?;
     let offloads = offloads(draw);
     for _ in 0..draw.one_of(&[1, 1, 3, 10]) {
@@ -182,6 +183,12 @@ fn send(world: &mut World, draw: &mut Draw) -> Result<()> {
     if !draw.rarely() {
         sender.reclaim();
     }
+    // Frames of other priorities go to other queues.
+    let burst = Vec::from_iter((0..draw.one_of(&[0, 0, 2, 9])).map(|_| self::frame(side, draw)));
+    let mut frames = burst.iter();
+    let fill =
+        |bytes: &mut [u8]| bytes.copy_from_slice(frames.next().expect("one for each length"));
+    let _ = sender.push_burst(burst.iter().map(Vec::len), offloads, fill);
     Ok(())
 }
 

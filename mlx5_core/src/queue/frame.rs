@@ -55,6 +55,14 @@ pub struct FrameOffloads {
 /// Where inlined bytes start: in the last two of the segment after the control segment.
 const INLINE_START: usize = SEGMENT + offset_of!(EthernetSegment, inline_start);
 
+// An `EthernetSegment` is made as two words, which would otherwise be stored in pieces.
+const _: () = assert!(
+    offset_of!(EthernetSegment, checksum_flags) == 4
+        && offset_of!(EthernetSegment, mss) == 6
+        && offset_of!(EthernetSegment, inline_size) == 12
+        && offset_of!(EthernetSegment, inline_start) == 14
+);
+
 impl<P: Platform> SendBatch<'_, P> {
     /// The segments of a request with `inlined` bytes and `buffers` entries.
     #[inline(always)]
@@ -105,22 +113,16 @@ impl<P: Platform> SendBatch<'_, P> {
         rest: impl Iterator<Item = DataSegment>,
     ) -> Option<u32> {
         let inlined = pieces.iter().fold(0usize, |len, piece| len.saturating_add(piece.len()));
-        let mut ethernet =
-            EthernetSegment { mss: offloads.mss.into(), ..EthernetSegment::default() };
-        if offloads.ip_checksum {
-            ethernet.checksum_flags |= EthernetSegment::L3_CHECKSUM;
-        }
-        if offloads.transport_checksum {
-            ethernet.checksum_flags |= EthernetSegment::L4_CHECKSUM;
-        }
-        match offloads.vlan {
-            None => ethernet.inline_size.set(inlined as u16),
+        let flag = |is_set, flag: u8| if is_set { u32::from(flag) << 24 } else { 0 };
+        let work = flag(offloads.ip_checksum, EthernetSegment::L3_CHECKSUM)
+            | flag(offloads.transport_checksum, EthernetSegment::L4_CHECKSUM)
+            | u32::from(offloads.mss);
+        let inline = match offloads.vlan {
+            None => (inlined as u32) << 16,
             Some(_) if inlined > 0 => return None,
-            Some(tag) => {
-                ethernet.inline_size.set(EthernetSegment::INSERT_VLAN);
-                ethernet.inline_start = tag.to_be_bytes();
-            }
-        }
+            Some(tag) => u32::from(EthernetSegment::INSERT_VLAN) << 16 | u32::from(tag),
+        };
+        let ethernet = [u64::from(work).to_be(), u64::from(inline).to_be()];
         let opcode = if offloads.mss == 0 { wqe_opcode::SEND } else { wqe_opcode::LSO };
         let headers = Self::frame_segments(inlined, 0);
         let segments = headers.saturating_add(buffers);

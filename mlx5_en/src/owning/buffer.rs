@@ -8,7 +8,7 @@ use core::{fmt, mem, slice};
 use mlx5_core::dma::{DmaBuffer, LINE, Lease};
 use mlx5_core::heap::{Boxed, Fifo};
 use mlx5_core::host::HostBox;
-use mlx5_core::{Bus, Device, Error, Platform, Result};
+use mlx5_core::{Bus, Device, Error, Host, Platform, Result};
 
 use crate::SendError;
 
@@ -39,6 +39,13 @@ impl<P: Platform> Buffer<P> {
         }
         self.0.len = len;
         Ok(())
+    }
+
+    /// The first `len` bytes, whatever its own length is.
+    #[inline(always)]
+    pub(super) fn first(&mut self, len: usize) -> Option<&mut [u8]> {
+        // SAFETY: as for `deref`, and the borrow is exclusive.
+        unsafe { self.0.memory.as_ptr().as_mut() }.get_mut(..len)
     }
 
     #[inline]
@@ -73,8 +80,7 @@ impl<P: Platform> Deref for Buffer<P> {
 impl<P: Platform> DerefMut for Buffer<P> {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as for `deref`, and the borrow is exclusive.
-        unsafe { slice::from_raw_parts_mut(self.0.memory.as_ptr().cast().as_ptr(), self.0.len) }
+        self.first(self.0.len).unwrap_or_default()
     }
 }
 
@@ -84,9 +90,12 @@ impl<P: Platform> fmt::Debug for Buffer<P> {
     }
 }
 
+/// Buffers in order.
+pub type Buffers<P> = Fifo<Buffer<P>, <P as Host>::Allocator>;
+
 /// Buffers that wait for a frame, and the allocation that they were cut from.
 pub struct Pool<P: Platform> {
-    pub free: Fifo<Buffer<P>, P::Allocator>,
+    pub free: Buffers<P>,
     /// What is left of the allocation, which is nothing but the right to lease it.
     pub allocation: DmaBuffer<P>,
 }
@@ -124,11 +133,19 @@ impl<P: Platform> Pool<P> {
         Ok(buffer)
     }
 
-    /// Buffers from other queues may be larger than the one that is next.
+    /// Passes over a buffer that is too small. Those from other queues may be larger.
     #[cold]
-    fn skip(&mut self) -> SendError {
+    pub fn skip(&mut self) -> SendError {
         self.free.pop().into_iter().for_each(|buffer| self.put(buffer));
         SendError::TooLong
+    }
+
+    /// [`put`](Self::put) for the `count` oldest of `buffers`.
+    #[inline]
+    pub fn put_from(&mut self, buffers: &mut Buffers<P>, count: usize) {
+        for _ in buffers.move_to(&mut self.free, count)..count {
+            buffers.pop().into_iter().for_each(discard);
+        }
     }
 
     /// Adds a buffer of this card. A pool that is full has more than enough, and drops it.

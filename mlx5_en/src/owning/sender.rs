@@ -4,14 +4,15 @@
 
 use core::ops::RangeInclusive;
 use core::time::Duration;
+use core::{iter, mem};
 
-use mlx5_core::heap::Boxed;
+use mlx5_core::heap::{Boxed, Fifo};
 use mlx5_core::host::HostBox;
 use mlx5_core::{Error, Firmware, Platform, Result};
 
 use super::Buffer;
-use super::buffer::Pool;
-use crate::raw::{Burst, Frame, RawSender, SendConfig};
+use super::buffer::{Buffers, Pool};
+use crate::raw::{Frame, RawSender, SendConfig};
 use crate::{Ethernet, Health, Interrupt, Offloads, Prioritizer, QueueId, SendError, SendStats};
 
 /// How the frames of a [`Sender`] get their priority.
@@ -43,7 +44,31 @@ impl<P: Platform> Default for SenderConfig<'_, P> {
     }
 }
 
-type Queue<P> = HostBox<P, RawSender<P, Buffer<P>>>;
+struct Queue<P: Platform> {
+    raw: RawSender<P, ()>,
+    /// The buffer of each outstanding frame, with room for as many as the ring can have. They move
+    /// from and to the pool in runs, which costs less than giving each frame a context.
+    sent: Buffers<P>,
+}
+
+impl<P: Platform> Queue<P> {
+    /// Ends it on the card, and then gives its buffers back.
+    fn end(&mut self, pool: &mut Pool<P>) -> Result<()> {
+        self.raw.end(&mut drop)?;
+        let count = self.sent.len();
+        pool.put_from(&mut self.sent, count);
+        Ok(())
+    }
+}
+
+/// Why a run of frames to one queue has ended.
+enum RunEnd {
+    /// The next frame is for another queue, or its buffer is not beside the last one's.
+    More,
+    Last,
+    SmallBuffer,
+    Refused(SendError),
+}
 
 /// A pool of buffers with the queues that send them. Only [`restore`](Self::restore) and
 /// [`destroy`](Self::destroy) may sleep.
@@ -51,7 +76,7 @@ type Queue<P> = HostBox<P, RawSender<P, Buffer<P>>>;
 /// Frames are [pushed](Self::push) one by one, and leave when they are [flushed](Self::flush).
 pub struct Sender<P: Platform> {
     /// By priority, or just one.
-    queues: HostBox<P, [Option<Queue<P>>]>,
+    queues: HostBox<P, [Option<HostBox<P, Queue<P>>>]>,
     pool: Pool<P>,
     prioritizer: Prioritizer<P>,
     /// A bit for each queue that may have frames outstanding, so that the rest cost nothing.
@@ -93,26 +118,10 @@ fn create_queue<P: Platform>(
     interface: &Ethernet<P>,
     config: &SendConfig<'_, P>,
     pool: &Pool<P>,
-) -> Result<Queue<P>> {
-    let queue = RawSender::create(interface, config, Some(&pool.allocation))?;
-    Boxed::new(queue, interface.device().allocator())
-}
-
-/// # Safety
-///
-/// The buffer belongs to the burst's card.
-#[inline(always)]
-unsafe fn push<P: Platform>(
-    burst: &mut Burst<'_, P, Buffer<P>>,
-    buffer: Buffer<P>,
-    offloads: Offloads,
-) -> Result<(), (SendError, Buffer<P>)> {
-    // SAFETY: the bytes are not inside the `Buffer` value, so they stay where they are when it
-    // moves, and `push` is done with the slice before anything can borrow the buffer again.
-    let head = unsafe { &*core::ptr::from_ref::<[u8]>(&buffer) };
-    let frame = Frame { head, address: buffer.address(), fragments: &[], offloads };
-    // SAFETY: the buffer is this card's, and the queue keeps it until the card is done.
-    unsafe { burst.push(frame, buffer) }
+) -> Result<HostBox<P, Queue<P>>> {
+    let sent = Fifo::new(config.blocks as usize, interface.device().allocator())?;
+    let raw = RawSender::create(interface, config, Some(&pool.allocation))?;
+    Boxed::new(Queue { raw, sent }, interface.device().allocator())
 }
 
 /// The indices of the bits that are set.
@@ -161,11 +170,17 @@ impl<P: Platform> Sender<P> {
             return Err((SendError::ForeignBuffer, buffer));
         };
         self.busy |= 1u8.wrapping_shl(index.into());
-        // SAFETY: the buffer is this card's.
-        queue.stage(
+        let frame = Frame { offloads, ..Frame::new(&buffer, buffer.address()) };
+        // SAFETY: the buffer is this card's, and `sent` keeps it until the card is done.
+        let outcome = queue.raw.stage(
             #[inline(always)]
-            |burst| unsafe { push(burst, buffer, offloads) },
-        )
+            |burst| unsafe { burst.push(frame, ()) },
+        );
+        match outcome {
+            Ok(()) => mem::forget(queue.sent.push(buffer)),
+            Err((error, ())) => return Err((error, buffer)),
+        }
+        Ok(())
     }
 
     /// Has `fill` write a frame of `len` bytes in place, and pushes it.
@@ -225,40 +240,50 @@ impl<P: Platform> Sender<P> {
         pushed: &mut usize,
     ) -> Result<(), SendError> {
         let Self { queues, pool, prioritizer, busy, .. } = self;
-        // A frame that is written, and whose queue is not the one before's.
-        let (mut index, mut waiting) = (0, None);
+        // `written` is the length of a frame that the pool's next buffer has already, for `index`.
+        let (mut index, mut written) = (0, None);
         while let Some(Some(queue)) = queues.get_mut(usize::from(index)) {
-            let (run, before) = (index, *pushed);
-            let outcome = queue.stage(
+            if pool.free.is_empty() {
+                return lens.next().map_or(Ok(()), |_| Err(SendError::Full));
+            }
+            let (run, before) = (index, queue.raw.stats().frames);
+            let end = queue.raw.stage(
                 #[inline(always)]
-                |burst| loop {
-                    let buffer = match waiting.take() {
-                        Some(buffer) => buffer,
-                        None => {
-                            let Some(len) = lens.next() else { return Ok(()) };
-                            let mut buffer = pool.take(len)?;
-                            fill(&mut buffer);
+                |burst| {
+                    for buffer in pool.free.front_run() {
+                        let (address, is_written) = (buffer.address(), written.is_some());
+                        let Some(len) = written.take().or_else(|| lens.next()) else {
+                            return RunEnd::Last;
+                        };
+                        let Some(bytes) = buffer.first(len) else { return RunEnd::SmallBuffer };
+                        if !is_written {
+                            fill(bytes);
                             if !ONE_QUEUE {
-                                index = prioritizer.priority(&buffer, offloads.vlan);
+                                index = prioritizer.priority(bytes, offloads.vlan);
                             }
-                            if !ONE_QUEUE && index != run {
-                                waiting = Some(buffer);
-                                return Ok(());
+                            if index != run {
+                                written = Some(len);
+                                break;
                             }
-                            buffer
                         }
-                    };
-                    // SAFETY: the pool has only buffers of this card.
-                    if let Err((error, buffer)) = unsafe { push(burst, buffer, offloads) } {
-                        pool.put(buffer);
-                        return Err(error);
+                        let frame = Frame { offloads, ..Frame::new(bytes, address) };
+                        // SAFETY: the pool has only buffers of this card, and those of the run go
+                        // to `sent`, which keeps them until the card is done.
+                        if let Err((error, ())) = unsafe { burst.push(frame, ()) } {
+                            return RunEnd::Refused(error);
+                        }
                     }
-                    *pushed = pushed.wrapping_add(1);
+                    RunEnd::More
                 },
             );
-            *busy |= u8::from(*pushed != before || outcome.is_err()).wrapping_shl(run.into());
-            if waiting.is_none() {
-                return outcome;
+            let frames = queue.raw.stats().frames.wrapping_sub(before) as usize;
+            *pushed = pushed.wrapping_add(pool.free.move_to(&mut queue.sent, frames));
+            *busy |= u8::from(!queue.raw.is_idle()).wrapping_shl(run.into());
+            match end {
+                RunEnd::More => {}
+                RunEnd::Last => break,
+                RunEnd::SmallBuffer => return Err(pool.skip()),
+                RunEnd::Refused(error) => return Err(error),
             }
         }
         Ok(())
@@ -269,7 +294,7 @@ impl<P: Platform> Sender<P> {
     pub fn flush(&mut self) {
         for index in indices(self.busy) {
             if let Some(Some(queue)) = self.queues.get_mut(index) {
-                queue.flush();
+                queue.raw.flush();
             }
         }
     }
@@ -280,9 +305,10 @@ impl<P: Platform> Sender<P> {
         let mut count = 0u32;
         for index in indices(self.busy) {
             if let Some(Some(queue)) = self.queues.get_mut(index) {
-                let freed = queue.complete(|buffer, _| self.pool.put(buffer));
+                let freed = queue.raw.complete(|(), _| ());
+                self.pool.put_from(&mut queue.sent, freed as usize);
                 count = count.wrapping_add(freed);
-                self.busy &= !u8::from(queue.is_idle()).wrapping_shl(index as u32);
+                self.busy &= !u8::from(queue.raw.is_idle()).wrapping_shl(index as u32);
             }
         }
         count
@@ -296,11 +322,11 @@ impl<P: Platform> Sender<P> {
     /// As [`RawSender::arm`], for the frames that have been pushed so far.
     #[must_use]
     pub fn arm(&mut self) -> Option<Duration> {
-        indices(self.busy).filter_map(|index| self.queues.get_mut(index)?.as_mut()?.arm()).min()
+        indices(self.busy).filter_map(|index| self.queues.get_mut(index)?.as_mut()?.raw.arm()).min()
     }
 
-    fn all(&self) -> impl Iterator<Item = &RawSender<P, Buffer<P>>> {
-        self.queues.iter().filter_map(|queue| queue.as_deref())
+    fn all(&self) -> impl Iterator<Item = &RawSender<P, ()>> {
+        self.queues.iter().flatten().map(|queue| &queue.raw)
     }
 
     /// The size of its buffers.
@@ -348,8 +374,8 @@ impl<P: Platform> Sender<P> {
     ) -> Result<()> {
         self.pool.check_reachable(interface.device())?;
         for queue in self.queues.iter_mut().flatten() {
-            queue.end(&mut |buffer| drop(self.pool.free.push(buffer)))?;
-            queue.remake(interface, interrupt, Some(&self.pool.allocation))?;
+            queue.end(&mut self.pool)?;
+            queue.raw.remake(interface, interrupt, Some(&self.pool.allocation))?;
         }
         (self.prioritizer, self.busy) = (interface.prioritizer(), 0);
         Ok(())
@@ -358,7 +384,7 @@ impl<P: Platform> Sender<P> {
     /// Ends its queues without waiting for their frames. If that fails, the memory stays allocated
     /// for as long as the card may read it. May sleep.
     pub fn destroy(mut self) -> Result<()> {
-        self.queues.iter_mut().flatten().try_for_each(|queue| queue.end(&mut drop))
+        self.queues.iter_mut().flatten().try_for_each(|queue| queue.end(&mut self.pool))
     }
 }
 
@@ -367,7 +393,7 @@ impl<P: Platform> Drop for Sender<P> {
     fn drop(&mut self) {
         let pool = self.pool.allocation.lease();
         for queue in self.queues.iter_mut().flatten() {
-            queue.abandon(&mut |buffer| buffer.abandon(&pool));
+            iter::from_fn(|| queue.sent.pop()).for_each(|buffer| buffer.abandon(&pool));
         }
     }
 }

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use core::iter;
-use core::mem::ManuallyDrop;
+use core::mem::{self, ManuallyDrop};
 
 use mlx5_core::Platform;
 use mlx5_core::queue::{InlineMode, ListEntry, SendBatch, SendRing, Sge, rarely};
@@ -82,20 +82,18 @@ impl<'a, P: Platform, T> Burst<'a, P, T> {
         let position = self.batch.next_position();
         // SAFETY: the caller's promise is passed on.
         match unsafe { self.post(frame) } {
-            Ok(len) => {
+            Ok(()) => {
                 self.contexts.put(position, context);
                 self.staged.newest = position;
                 self.staged.frames = self.staged.frames.wrapping_add(1);
-                self.staged.bytes = self.staged.bytes.wrapping_add(len as u64);
                 Ok(())
             }
             Err(error) => Err((error, context)),
         }
     }
 
-    /// Returns the frame's length.
     #[inline(always)]
-    unsafe fn post(&mut self, frame: Frame<'_>) -> Result<usize, SendError> {
+    unsafe fn post(&mut self, frame: Frame<'_>) -> Result<(), SendError> {
         let Frame { head, address, fragments, offloads } = frame;
         // Most frames are one piece of ordinary length, and take one block of a constant shape.
         if fragments.is_empty() && offloads.mss == 0 && offloads.vlan.is_none() {
@@ -117,7 +115,11 @@ impl<'a, P: Platform, T> Burst<'a, P, T> {
         let Self { supervisor, abilities, lkey, .. } = *self;
         let frame = Frame { head, address, fragments, offloads };
         // SAFETY: the caller's promise is passed on.
-        self.batch.lend(|batch| unsafe { post_planned(batch, supervisor, abilities, lkey, &frame) })
+        let len = self.batch.lend(|batch| unsafe {
+            post_planned(batch, self.contexts, supervisor, abilities, lkey, &frame)
+        })?;
+        self.staged.bytes = self.staged.bytes.wrapping_add(len.into());
+        Ok(())
     }
 
     #[inline(always)]
@@ -127,12 +129,16 @@ impl<'a, P: Platform, T> Burst<'a, P, T> {
         len: usize,
         address: u64,
         offloads: Offloads,
-    ) -> Result<usize, SendError> {
+    ) -> Result<(), SendError> {
         let rest = after(inlined.len(), len, address);
         let rest = [Sge::new(rest.address, rest.len, self.lkey).ok_or(SendError::TooLong)?];
         // SAFETY: the caller answers for the frame.
-        let position = unsafe { self.batch.post_frame(QUIET, offloads, inlined, &rest) };
-        position.map(|_| len).ok_or(SendError::Full)
+        if unsafe { self.batch.post_frame(QUIET, offloads, inlined, &rest) }.is_none() {
+            rarely();
+            return Err(SendError::Full);
+        }
+        self.staged.bytes = self.staged.bytes.wrapping_add(len as u64);
+        Ok(())
     }
 }
 
@@ -151,13 +157,14 @@ fn after(inlined: usize, len: usize, address: u64) -> Fragment {
 ///
 /// As for [`Burst::push`].
 #[inline(never)]
-unsafe fn post_planned<P: Platform>(
+unsafe fn post_planned<P: Platform, T>(
     batch: &mut SendBatch<'_, P>,
+    contexts: &mut Contexts<P, T>,
     supervisor: &Supervisor<P>,
     abilities: &Abilities,
     lkey: u32,
     frame: &Frame<'_>,
-) -> Result<usize, SendError> {
+) -> Result<u32, SendError> {
     if !supervisor.is_working() {
         return Err(SendError::NotWorking);
     }
@@ -185,5 +192,8 @@ unsafe fn post_planned<P: Platform>(
         let pieces = pieces.map(Option::unwrap_or_default);
         batch.post_frame_parts(QUIET, plan.offloads, pieces, plan.buffers, buffers)
     };
-    position.map(|_| plan.len as usize).ok_or(SendError::Full)
+    // A burst that a panic has cut short may have left contexts where the later blocks are.
+    let second = position.ok_or(SendError::Full)?.wrapping_add(1);
+    contexts.take_each(second, batch.next_position(), mem::forget);
+    Ok(plan.len)
 }

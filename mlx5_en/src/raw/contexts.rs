@@ -24,9 +24,26 @@ impl<P: Platform, T> Contexts<P, T> {
         self.0.at(position as usize).take().map(ManuallyDrop::into_inner)
     }
 
+    /// Takes the contexts from `first` to before `end`, and returns their count. The later blocks
+    /// of a long request have none.
+    #[inline(always)]
+    pub fn take_each(&mut self, first: u32, end: u32, mut each: impl FnMut(T)) -> u32 {
+        let (mut position, mut count) = (first, 0u32);
+        while position != end {
+            let places = self.0.run(position as usize, end.wrapping_sub(position) as usize);
+            position = position.wrapping_add(places.len() as u32);
+            for place in places {
+                if let Some(context) = place.take() {
+                    count = count.wrapping_add(1);
+                    each(ManuallyDrop::into_inner(context));
+                }
+            }
+        }
+        count
+    }
+
     /// Takes every context, from the one at `oldest` on.
     pub fn drain(&mut self, oldest: u32, each: &mut dyn FnMut(T)) {
-        let steps = 0..self.0.positions() as u32;
-        steps.filter_map(|step| self.take(oldest.wrapping_add(step))).for_each(each);
+        self.take_each(oldest, oldest.wrapping_add(self.0.positions() as u32), each);
     }
 }

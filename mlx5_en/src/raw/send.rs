@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use core::mem;
 use core::time::Duration;
 
 use mlx5_core::dma::DmaBuffer;
@@ -178,28 +179,21 @@ impl<P: Platform, T> RawSender<P, T> {
             },
         );
         let mut end = ring.oldest();
-        let (lost, fault) = lost.unwrap_or((end, Fault::Flushed));
+        let (lost, mut fault) = lost.unwrap_or((end, Fault::Flushed));
         if failed || self.supervisor.needs_attention() {
             end = end.wrapping_add(self.recover(failed));
         }
 
-        let (sent, mut count) = (lost.wrapping_sub(first), 0u32);
-        for step in 0..end.wrapping_sub(first) {
-            let Some(context) = self.contexts.take(first.wrapping_add(step)) else {
-                // This is a later block of a long request.
-                rarely();
-                continue;
-            };
-            let mut outcome = Ok(());
-            if step >= sent {
-                rarely();
-                self.stats.faults = self.stats.faults.wrapping_add(1);
-                outcome = Err(if step == sent { fault } else { Fault::Flushed });
-            }
-            count = count.wrapping_add(1);
-            each(context, outcome);
+        let sent = self.contexts.take_each(first, lost, |context| each(context, Ok(())));
+        if lost == end {
+            return sent;
         }
-        count
+        rarely();
+        let failed = self.contexts.take_each(lost, end, |context| {
+            each(context, Err(mem::replace(&mut fault, Fault::Flushed)))
+        });
+        self.stats.faults = self.stats.faults.wrapping_add(failed.into());
+        sent.wrapping_add(failed)
     }
 
     /// Returns the count of outstanding blocks that a reset has ended.
@@ -241,11 +235,6 @@ impl<P: Platform, T> RawSender<P, T> {
     /// [`destroy`](Self::destroy) that keeps the contexts if it fails, so that it can be called again
     /// once the card has been [reset](mlx5_core::Device::reset). May sleep.
     pub fn end(&mut self, each: &mut dyn FnMut(T)) -> Result<()> {
-        self.supervisor.end().map(|()| self.abandon(each))
-    }
-
-    /// Gives back the contexts of frames that the card may still read.
-    pub(crate) fn abandon(&mut self, each: &mut dyn FnMut(T)) {
-        self.contexts.drain(self.ring.oldest(), each);
+        self.supervisor.end().map(|()| self.contexts.drain(self.ring.oldest(), each))
     }
 }

@@ -1,5 +1,7 @@
 //! Frames in and out through the owning layer.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use mlx5_en::*;
 use mlx5_sim::{Profile, Sim};
 
@@ -258,4 +260,21 @@ fn frames_arrive_whole_lap_after_lap_whether_or_not_the_ring_is_full() {
         }
         rig.finish(receiver);
     }
+}
+
+#[test]
+fn a_burst_that_panics_is_not_counted_among_the_frames_after_it() {
+    let rig = Rig::new(with(Profile::Cx6dx, &["pad_tx_eth_packet=0"]));
+    let mut sender = rig.sender(8, 64);
+    let (frame, mut left) = (plain(PEER, 64, 0), 0..4);
+    let fill = |bytes: &mut [u8]| left.next().map(|_| bytes.copy_from_slice(&frame)).unwrap();
+    let burst = AssertUnwindSafe(|| sender.push_burst([64; 5], Offloads::default(), fill));
+    assert!(catch_unwind(burst).is_err());
+
+    // Each of these takes two of the blocks that the burst had written.
+    let short = plain(PEER, 42, 1);
+    (0..2).for_each(|_| push(&mut sender, &short).unwrap());
+    sender.flush();
+    assert_eq!((rig.sent(), sender.reclaim()), (vec![padded(&short); 2], 2));
+    rig.finish(sender);
 }

@@ -175,8 +175,9 @@ fn side(case: &Case, interface: &Ethernet<Bench>, lkey: u32) -> Result<Box<dyn S
     let receives = ReceiveConfig { entries, buffer_bytes, ..ReceiveConfig::default() };
     Ok(match (case.work.sends(), case.layer == Layer::Safe) {
         (true, false) => Box::new(Sending {
+            // The size of ring that the safe layer makes for as many frames.
             queue: interface
-                .raw_sender(&SendConfig { blocks: entries, ..SendConfig::default() })?,
+                .raw_sender(&SendConfig { blocks: 2 * entries, ..SendConfig::default() })?,
             frames: requests.map(|(id, piece)| (id, piece.bytes(), piece.address)).collect(),
             freed: vec![0; ROUND],
         }),

@@ -112,14 +112,9 @@ impl Card {
 
     /// Waits a few seconds, and returns the share of a core that the server has used in them.
     pub fn idle_share(&self) -> Result<f64> {
-        let (start, before) = (Instant::now(), self.cpu_time()?);
+        let (start, before) = (Instant::now(), self.server.cpu_time()?);
         std::thread::sleep(Duration::from_secs(5));
-        Ok(self.cpu_time()?.saturating_sub(before).div_duration_f64(start.elapsed()))
-    }
-
-    /// The processor time that the server's living threads have used.
-    pub fn cpu_time(&self) -> Result<Duration> {
-        self.server.cpu_time()
+        Ok(self.server.cpu_time()?.saturating_sub(before).div_duration_f64(start.elapsed()))
     }
 }
 

@@ -92,11 +92,6 @@ impl Guest {
         self.launched.elapsed()
     }
 
-    /// The processor time that QEMU's living threads have used.
-    pub fn cpu_time(&self) -> Result<Duration> {
-        self.qemu.cpu_time()
-    }
-
     /// The host's side of `/work`, the guest's writable current directory.
     pub fn work(&self) -> PathBuf {
         self.directory.join("work")

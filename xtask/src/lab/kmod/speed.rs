@@ -13,9 +13,11 @@ use crate::lab::programs::CARD;
 use crate::lab::{Card, Guest, Lab, Machine};
 
 /// The length of each TCP transfer. iperf3 would time a count of bytes only to the whole second.
-const SECONDS: u32 = 2;
+const SECONDS: u32 = 1;
 /// The frames of each flood.
 const FRAMES: u32 = 10_000;
+/// The floods each way in a turn. A short one is more likely to have the host to itself.
+const FLOODS: u32 = 3;
 
 const FIGURES: [&str; 5] = [
     "Probe to link up, ms",
@@ -25,13 +27,13 @@ const FIGURES: [&str; 5] = [
     "64-byte frames received, 1/s",
 ];
 
-/// A figure by the guest's clock, and by the processor time that QEMU and the card used for its whole
-/// command. The second counts the command's start too, but a busy host hardly changes it.
-type Sample = [f64; 2];
+/// A driver's samples of each of the [`FIGURES`].
+type Samples = [Vec<f64>; 5];
 
-/// Prints each driver's medians, and their ratios to those of the first.
+/// Prints each driver's best and median figures, and their ratios to those of the first.
 pub fn run(lab: &Lab, drivers: [Driver; 3], rounds: u32) -> Result<()> {
-    let card = &lab.serve("speed", &[])?;
+    // An unoptimised card would set the rates, whatever the driver.
+    let card = &lab.serve_optimised("speed")?;
     let mut machine = lab.boot("speed", &Machine::new().card(card).peer_of(card))?;
     let guest = &mut machine;
     network::start_peer(guest)?;
@@ -45,23 +47,26 @@ pub fn run(lab: &Lab, drivers: [Driver; 3], rounds: u32) -> Result<()> {
         driver.load(guest)?;
     }
 
-    let mut samples = [const { Vec::new() }; 3];
+    let mut samples = <[Samples; 3]>::default();
     for round in 0..rounds as usize {
         lab.step(&format!("Measuring, round {} of {rounds}", round + 1));
         // No driver is always the first.
         for index in (0..3).map(|turn| (turn + round) % 3) {
-            samples[index].push(measure(guest, card, &drivers[index])?);
+            measure(guest, card, &drivers[index], &mut samples[index])?;
         }
     }
 
-    for (clock, title) in ["By the clock", "By processor time"].into_iter().enumerate() {
+    for [times, rates @ ..] in &mut samples {
+        times.sort_by(f64::total_cmp);
+        rates.iter_mut().for_each(|rates| rates.sort_by(|a, b| b.total_cmp(a)));
+    }
+    for (title, halves) in [("Best", 0), ("Median", 1)] {
         println!("{title:32}{}", drivers.iter().map(|it| format!("{:>20}", it.name)).join(""));
         for (figure, name) in FIGURES.iter().enumerate() {
-            let medians = samples.each_ref().map(|rounds| {
-                let sorted = rounds.iter().map(|it| it[figure][clock]).sorted_by(f64::total_cmp);
-                sorted.collect_vec()[rounds.len() / 2]
-            });
-            print_row(name, &medians);
+            print_row(
+                name,
+                &samples.each_ref().map(|it| it[figure][it[figure].len() * halves / 2]),
+            );
         }
     }
     print_row("Code and data, KiB", &drivers.iter().map(loaded_kib).collect::<Result<Vec<_>>>()?);
@@ -83,28 +88,18 @@ fn loaded_kib(driver: &Driver) -> Result<f64> {
     Ok(loaded.map(|section| section.size()).sum::<u64>() as f64 / 1024.0)
 }
 
-/// Runs `script`, and gives its output and the processor seconds that it took.
-fn timed(guest: &mut Guest, card: &Card, script: &str) -> Result<(String, f64)> {
-    let before = guest.cpu_time()? + card.cpu_time()?;
-    let output = guest.run(script)?;
-    Ok((output, (guest.cpu_time()? + card.cpu_time()?).saturating_sub(before).as_secs_f64()))
-}
-
-fn measure(guest: &mut Guest, card: &Card, driver: &Driver) -> Result<[Sample; 5]> {
-    let probe = probe(guest, card, driver)?;
+fn measure(guest: &mut Guest, card: &Card, driver: &Driver, samples: &mut Samples) -> Result<()> {
+    let [probes, tcp_sent, tcp_received, frames_sent, frames_received] = samples;
+    probes.push(probe(guest, driver)?);
     network::link_up(guest, card)?;
-    let figures = [
-        probe,
-        tcp_rate(guest, card, "")?,
-        tcp_rate(guest, card, "--reverse")?,
-        frame_rate(guest, card, ["", "eth0"], [IN_PEER, "peer0"])?,
-        frame_rate(guest, card, [IN_PEER, "peer0"], ["", "eth0"])?,
-    ];
-    driver.unbind(guest, card)?;
-    Ok(figures)
+    tcp_sent.push(tcp_rate(guest, "")?);
+    tcp_received.push(tcp_rate(guest, "--reverse")?);
+    frames_sent.extend(frame_rates(guest, ["", "eth0"], [IN_PEER, "peer0"])?);
+    frames_received.extend(frame_rates(guest, [IN_PEER, "peer0"], ["", "eth0"])?);
+    driver.unbind(guest, card)
 }
 
-fn probe(guest: &mut Guest, card: &Card, driver: &Driver) -> Result<Sample> {
+fn probe(guest: &mut Guest, driver: &Driver) -> Result<f64> {
     // `ip` is started beforehand, since under emulation that takes as long as a probe.
     let script = format!(
         "coproc ip -batch -
@@ -119,27 +114,19 @@ fn probe(guest: &mut Guest, card: &Card, driver: &Driver) -> Result<Sample> {
          echo $((${{EPOCHREALTIME/./}} - ${{start/./}}))",
         driver.hand_over(CARD)
     );
-    let (microseconds, seconds) = timed(guest, card, &script)?;
-    Ok([microseconds.parse::<f64>()? / 1e3, seconds * 1e3])
+    Ok(guest.run(&script)?.parse::<f64>()? / 1e3)
 }
 
-fn tcp_rate(guest: &mut Guest, card: &Card, direction: &str) -> Result<Sample> {
-    let script = format!("iperf3 --json --client {PEER} --time {SECONDS} {direction}");
-    let (report, seconds) = timed(guest, card, &script)?;
+fn tcp_rate(guest: &mut Guest, direction: &str) -> Result<f64> {
+    let report =
+        guest.run(&format!("iperf3 --json --client {PEER} --time {SECONDS} {direction}"))?;
     let received = &serde_json::from_str::<Value>(&report)?["end"]["sum_received"];
-    let number =
-        |name: &str| received[name].as_f64().with_context(|| format!("iperf3 gave no {name}"));
-    Ok([number("bits_per_second")? / 1e6, number("bytes")? * 8e-6 / seconds])
+    Ok(received["bits_per_second"].as_f64().context("iperf3 gave no rate")? / 1e6)
 }
 
 /// Floods with pktgen, and counts the frames that reach the other end's stack. Each end is the prefix
 /// of commands in its namespace, and its interface. The IP address is nobody's, so nothing answers.
-fn frame_rate(
-    guest: &mut Guest,
-    card: &Card,
-    sender: [&str; 2],
-    receiver: [&str; 2],
-) -> Result<Sample> {
+fn frame_rates(guest: &mut Guest, sender: [&str; 2], receiver: [&str; 2]) -> Result<Vec<f64>> {
     let ([in_sender, from], [in_receiver, to]) = (sender, receiver);
     let arrived = format!("{in_receiver} awk '/^Ip: [0-9]/ {{ print $4 }}' /proc/net/snmp");
     let before = guest.run(&format!(
@@ -152,11 +139,19 @@ fn frame_rate(
              done' $({in_receiver} cat /sys/class/net/{to}/address)
          {arrived}"
     ))?;
-    let flood = format!("{in_sender} sh -c 'echo start > /proc/net/pktgen/pgctrl'");
-    let (_, seconds) = timed(guest, card, &flood)?;
-    let result = format!("{in_sender} grep -oP 'Result: OK: \\K[0-9]+' /proc/net/pktgen/{from}");
-    let output = guest.run(&format!("{result}; {arrived}"))?;
-    let (microseconds, after) = output.split_once('\n').context("pktgen gave no result")?;
-    let frames = after.parse::<f64>()? - before.parse::<f64>()?;
-    Ok([frames * 1e6 / microseconds.parse::<f64>()?, frames / seconds])
+    let mut total: f64 = before.parse()?;
+    let flood = |_| {
+        let output = guest.run(&format!(
+            "{in_sender} bash -ec '
+                 cd /proc/net/pktgen
+                 echo start > pgctrl
+                 [[ $(< {from}) =~ OK:.([0-9]+) ]]
+                 echo ${{BASH_REMATCH[1]}}'
+             {arrived}"
+        ))?;
+        let (microseconds, after) = output.split_once('\n').context("pktgen gave no result")?;
+        let before = std::mem::replace(&mut total, after.parse()?);
+        Ok((total - before) * 1e6 / microseconds.parse::<f64>()?)
+    };
+    (0..FLOODS).map(flood).collect()
 }

@@ -66,7 +66,7 @@ pub fn run(lab: &Lab, options: &Options) -> Result<()> {
         connectx4(lab, driver)?;
     }
     if let (Some(rust), Some(shim), true) = (rust, shim, wanted(Part::Speed)) {
-        speed::run(lab, [Driver::stock(lab)?, rust, shim], options.rounds)?;
+        speed::run(lab, [Driver::stock(lab)?, rust, shim], options.rounds as usize)?;
     }
     Ok(())
 }

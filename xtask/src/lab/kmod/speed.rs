@@ -1,4 +1,7 @@
-//! Our modules beside the stock driver: one guest and one card, which each has in turn.
+//! Our modules beside the stock driver, in one guest.
+//!
+//! A shared host's speed changes from second to second. So each driver keeps one of three identical
+//! cards, short samples alternate between them, and only neighbouring samples are compared.
 
 use std::fs;
 
@@ -8,74 +11,96 @@ use object::{Object, ObjectSection, SectionFlags, elf};
 use serde_json::Value;
 
 use super::Driver;
-use crate::lab::network::{self, IN_PEER, PEER};
+use crate::lab::network::IN_PEER;
 use crate::lab::programs::CARD;
-use crate::lab::{Card, Guest, Lab, Machine};
+use crate::lab::{Guest, Lab, Machine};
 
 /// The length of each TCP transfer. iperf3 would time a count of bytes only to the whole second.
 const SECONDS: u32 = 1;
 /// The frames of each flood.
 const FRAMES: u32 = 10_000;
-/// The floods each way in a turn. A short one is more likely to have the host to itself.
-const FLOODS: u32 = 3;
+/// Floods are short, so each round has several.
+const FLOODS: usize = 3;
 
-const FIGURES: [&str; 5] = [
-    "Probe to link up, ms",
-    "TCP sent, Mbit/s",
-    "TCP received, Mbit/s",
-    "64-byte frames sent, 1/s",
-    "64-byte frames received, 1/s",
-];
-
-/// A driver's samples of each of the [`FIGURES`].
-type Samples = [Vec<f64>; 5];
-
-/// Prints each driver's best and median figures, and their ratios to those of the first.
-pub fn run(lab: &Lab, drivers: [Driver; 3], rounds: u32) -> Result<()> {
+/// Prints each driver's medians, and the medians of their ratios to the first driver's samples.
+pub fn run(lab: &Lab, drivers: [Driver; 3], rounds: usize) -> Result<()> {
     // An unoptimised card would set the rates, whatever the driver.
-    let card = &lab.serve_optimised("speed")?;
-    let mut machine = lab.boot("speed", &Machine::new().card(card).peer_of(card))?;
+    let serve = |driver: &Driver| lab.serve_optimised(&format!("speed-{}", driver.name));
+    let cards: Vec<_> = drivers.iter().map(serve).try_collect()?;
+    let machine = cards.iter().fold(Machine::new(), |machine, it| machine.card(it).peer_of(it));
+    let mut machine = lab.boot("speed", &machine)?;
     let guest = &mut machine;
-    network::start_peer(guest)?;
-    guest.run(&format!(
-        "echo nobody > /sys/bus/pci/devices/{CARD}/driver_override
-         modprobe -a mlx5_core pktgen
-         {IN_PEER} iperf3 --server --daemon"
-    ))?;
+    guest.run("modprobe -a virtio_net pktgen; ip netns add peer")?;
+    for lane in 0..cards.len() {
+        guest.run(&format!(
+            "echo nobody > /sys/bus/pci/devices/{}/driver_override
+             ip link set eth{lane} netns peer name peer{lane}
+             ip -n peer address add {}/30 dev peer{lane}
+             ip -n peer link set peer{lane} up",
+            function(lane),
+            addresses(lane)[1]
+        ))?;
+    }
+    guest.run(&format!("modprobe mlx5_core; {IN_PEER} iperf3 --server --daemon"))?;
     for driver in &drivers[1..] {
         driver.install(guest)?;
         driver.load(guest)?;
     }
 
-    let mut samples = <[Samples; 3]>::default();
-    for round in 0..rounds as usize {
-        lab.step(&format!("Measuring, round {} of {rounds}", round + 1));
-        // No driver is always the first.
-        for index in (0..3).map(|turn| (turn + round) % 3) {
-            measure(guest, card, &drivers[index], &mut samples[index])?;
-        }
+    lab.step("Measuring");
+    println!("{:32}{}", "", drivers.iter().map(|it| format!("{:>20}", it.name)).join(""));
+    compare("Probe to link up, ms", rounds, |lane| {
+        let milliseconds = probe(guest, &drivers[lane])?;
+        drivers[lane].unbind(guest, &cards[0]).map(|()| milliseconds)
+    })?;
+    for (lane, driver) in drivers.iter().enumerate() {
+        let [own, peer] = addresses(lane);
+        guest.run(&format!(
+            "{}
+             ip address add {own}/30 dev eth{lane}
+             ip link set eth{lane} up
+             until ping -c 1 -W 1 {peer}; do sleep 0.1; done",
+            driver.hand_over(&function(lane))
+        ))?;
     }
-
-    for [times, rates @ ..] in &mut samples {
-        times.sort_by(f64::total_cmp);
-        rates.iter_mut().for_each(|rates| rates.sort_by(|a, b| b.total_cmp(a)));
+    compare("TCP sent, Mbit/s", rounds, |lane| tcp_rate(guest, lane, ""))?;
+    compare("TCP received, Mbit/s", rounds, |lane| tcp_rate(guest, lane, "--reverse"))?;
+    let (own, peer) = (["", "eth"], [IN_PEER, "peer"]);
+    for (name, ends) in [("sent", [own, peer]), ("received", [peer, own])] {
+        let name = format!("64-byte frames {name}, 1/s");
+        compare(&name, FLOODS * rounds, |lane| frame_rate(guest, lane, ends))?;
     }
-    for (title, halves) in [("Best", 0), ("Median", 1)] {
-        println!("{title:32}{}", drivers.iter().map(|it| format!("{:>20}", it.name)).join(""));
-        for (figure, name) in FIGURES.iter().enumerate() {
-            print_row(
-                name,
-                &samples.each_ref().map(|it| it[figure][it[figure].len() * halves / 2]),
-            );
-        }
-    }
-    print_row("Code and data, KiB", &drivers.iter().map(loaded_kib).collect::<Result<Vec<_>>>()?);
+    compare("Code and data, KiB", 1, |lane| loaded_kib(&drivers[lane]))?;
     machine.shut_down()
 }
 
-fn print_row(name: &str, values: &[f64]) {
-    let mut cells = values.iter().map(|value| format!("{value:>12.0} ({:.2}x)", value / values[0]));
+/// The PCI address of a lane's card.
+fn function(lane: usize) -> String {
+    format!("0000:{:02x}:00.0", lane + 1)
+}
+
+/// The IP addresses of a lane's card and of its peer.
+fn addresses(lane: usize) -> [String; 2] {
+    [1, 2].map(|host| format!("192.0.2.{}", 4 * lane + host))
+}
+
+/// Samples the three lanes in turn, and prints a row.
+fn compare(name: &str, turns: usize, mut sample: impl FnMut(usize) -> Result<f64>) -> Result<()> {
+    let mut samples = vec![[0.0; 3]; turns];
+    for (turn, samples) in samples.iter_mut().enumerate() {
+        // No driver is always the first.
+        for lane in (turn..turn + 3).map(|lane| lane % 3) {
+            samples[lane] = sample(lane)?;
+        }
+    }
+    let median = |of: &dyn Fn(&[f64; 3]) -> f64| {
+        samples.iter().map(of).sorted_by(f64::total_cmp).collect_vec()[turns / 2]
+    };
+    let mut cells = (0..3).map(|lane| {
+        format!("{:>12.0} ({:.2}x)", median(&|it| it[lane]), median(&|it| it[lane] / it[0]))
+    });
     println!("{name:32}{}", cells.join(""));
+    Ok(())
 }
 
 /// The size of the sections that the kernel loads.
@@ -86,17 +111,6 @@ fn loaded_kib(driver: &Driver) -> Result<f64> {
         matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(elf::SHF_ALLOC))
     });
     Ok(loaded.map(|section| section.size()).sum::<u64>() as f64 / 1024.0)
-}
-
-fn measure(guest: &mut Guest, card: &Card, driver: &Driver, samples: &mut Samples) -> Result<()> {
-    let [probes, tcp_sent, tcp_received, frames_sent, frames_received] = samples;
-    probes.push(probe(guest, driver)?);
-    network::link_up(guest, card)?;
-    tcp_sent.push(tcp_rate(guest, "")?);
-    tcp_received.push(tcp_rate(guest, "--reverse")?);
-    frames_sent.extend(frame_rates(guest, ["", "eth0"], [IN_PEER, "peer0"])?);
-    frames_received.extend(frame_rates(guest, [IN_PEER, "peer0"], ["", "eth0"])?);
-    driver.unbind(guest, card)
 }
 
 fn probe(guest: &mut Guest, driver: &Driver) -> Result<f64> {
@@ -117,41 +131,36 @@ fn probe(guest: &mut Guest, driver: &Driver) -> Result<f64> {
     Ok(guest.run(&script)?.parse::<f64>()? / 1e3)
 }
 
-fn tcp_rate(guest: &mut Guest, direction: &str) -> Result<f64> {
+fn tcp_rate(guest: &mut Guest, lane: usize, direction: &str) -> Result<f64> {
+    let [_, peer] = addresses(lane);
     let report =
-        guest.run(&format!("iperf3 --json --client {PEER} --time {SECONDS} {direction}"))?;
+        guest.run(&format!("iperf3 --json --client {peer} --time {SECONDS} {direction}"))?;
     let received = &serde_json::from_str::<Value>(&report)?["end"]["sum_received"];
     Ok(received["bits_per_second"].as_f64().context("iperf3 gave no rate")? / 1e6)
 }
 
 /// Floods with pktgen, and counts the frames that reach the other end's stack. Each end is the prefix
-/// of commands in its namespace, and its interface. The IP address is nobody's, so nothing answers.
-fn frame_rates(guest: &mut Guest, sender: [&str; 2], receiver: [&str; 2]) -> Result<Vec<f64>> {
-    let ([in_sender, from], [in_receiver, to]) = (sender, receiver);
+/// of commands in its namespace, and that of its interfaces' names. The IP address is nobody's, so
+/// nothing answers.
+fn frame_rate(guest: &mut Guest, lane: usize, ends: [[&str; 2]; 2]) -> Result<f64> {
+    let [[in_sender, from], [in_receiver, to]] = ends;
     let arrived = format!("{in_receiver} awk '/^Ip: [0-9]/ {{ print $4 }}' /proc/net/snmp");
-    let before = guest.run(&format!(
-        "{in_sender} bash -ec '
+    let output = guest.run(&format!(
+        "{arrived}
+         {in_sender} bash -ec '
              cd /proc/net/pktgen
              echo rem_device_all > kpktgend_0
-             echo add_device {from} > kpktgend_0
+             echo add_device {from}{lane} > kpktgend_0
              for setting in \"count {FRAMES}\" \"pkt_size 60\" \"dst 198.18.0.1\" \"dst_mac $0\"; do
-                 echo $setting > {from}
-             done' $({in_receiver} cat /sys/class/net/{to}/address)
+                 echo $setting > {from}{lane}
+             done
+             echo start > pgctrl
+             [[ $(< {from}{lane}) =~ OK:.([0-9]+) ]]
+             echo ${{BASH_REMATCH[1]}}' $({in_receiver} cat /sys/class/net/{to}{lane}/address)
          {arrived}"
     ))?;
-    let mut total: f64 = before.parse()?;
-    let flood = |_| {
-        let output = guest.run(&format!(
-            "{in_sender} bash -ec '
-                 cd /proc/net/pktgen
-                 echo start > pgctrl
-                 [[ $(< {from}) =~ OK:.([0-9]+) ]]
-                 echo ${{BASH_REMATCH[1]}}'
-             {arrived}"
-        ))?;
-        let (microseconds, after) = output.split_once('\n').context("pktgen gave no result")?;
-        let before = std::mem::replace(&mut total, after.parse()?);
-        Ok((total - before) * 1e6 / microseconds.parse::<f64>()?)
-    };
-    (0..FLOODS).map(flood).collect()
+    let numbers: Vec<f64> = output.lines().map(str::parse).try_collect()?;
+    let (before, microseconds, after) =
+        numbers.into_iter().collect_tuple().context("pktgen gave no result")?;
+    Ok((after - before) * 1e6 / microseconds)
 }

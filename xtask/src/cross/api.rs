@@ -108,7 +108,7 @@ impl<'a> Api<'a> {
         let (name, modules) = segments.split_last().context("an empty path")?;
         let public_depth = match modules {
             ["zerocopy", ..] | ["core", "sync", ..] => modules.len(),
-            ["core", ..] => 2,
+            ["core" | "smoltcp", ..] => 2,
             _ => 1,
         };
         Ok(format!("{}::{name}", modules[..public_depth.min(modules.len())].join("::")))

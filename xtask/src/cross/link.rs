@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use cargo_metadata::{DependencyKind, Metadata, Package};
+use cargo_metadata::{Dependency, DependencyKind, Metadata, Package};
 use itertools::Itertools;
 use regex_lite::Regex;
 use rustdoc_types::{Crate, FORMAT_VERSION};
@@ -56,7 +56,8 @@ pub fn check(metadata: &Metadata, drivers: &[&Package]) -> Result<()> {
         .map(|harness| anyhow::Ok((harness.package, workspace.document(harness.package)?)))
         .try_collect()?;
     for (harness, (package, krate)) in harnesses.iter_mut().zip(&documented) {
-        let is_used = |other: &Package| dependencies(package).any(|it| it.name == *other.name);
+        let used = visible(metadata, package);
+        let is_used = |other: &Package| used.iter().any(|it| it.name == *other.name);
         let below = documented.iter().filter(|(other, _)| is_used(other)).map(|(_, krate)| krate);
         harness.code = entries::generate(&Api::new(below.chain([krate]).collect()), krate);
     }
@@ -76,8 +77,16 @@ pub fn check(metadata: &Metadata, drivers: &[&Package]) -> Result<()> {
     Ok(())
 }
 
-fn dependencies(package: &Package) -> impl Iterator<Item = &cargo_metadata::Dependency> {
-    (package.dependencies.iter()).filter(|it| it.kind == DependencyKind::Normal && !it.optional)
+fn dependencies(package: &Package) -> impl Iterator<Item = &Dependency> {
+    let is_on = |it: &Dependency| !it.optional || super::features(package).any(|on| on == it.name);
+    package.dependencies.iter().filter(move |it| it.kind == DependencyKind::Normal && is_on(it))
+}
+
+/// The dependencies of `package`, and our crates below those, whose types its API may have too.
+fn visible<'a>(metadata: &'a Metadata, package: &'a Package) -> Vec<&'a Dependency> {
+    let is_used = |other: &&Package| dependencies(package).any(|it| it.name == *other.name);
+    let below = metadata.packages.iter().filter(is_used).flat_map(|it| visible(metadata, it));
+    dependencies(package).chain(below.filter(|it| it.path.is_some())).collect()
 }
 
 impl Harness<'_> {
@@ -172,10 +181,13 @@ impl Workspace {
             let mut manifest = format!(
                 "[package]\nname = {name:?}\nedition = \"2024\"\n\
                  [lib]\npath = \"lib.rs\"\ncrate-type = [\"staticlib\"]\n\
-                 [dependencies]\n{} = {{ path = {path:?} }}\n",
-                package.name
+                 [dependencies]\n{} = {{ path = {path:?}, features = {:?} }}\n",
+                package.name,
+                Vec::from_iter(super::features(package))
             );
-            for it in dependencies(opaque).chain(dependencies(package)).unique_by(|it| &it.name) {
+            for it in
+                dependencies(opaque).chain(visible(metadata, package)).unique_by(|it| &it.name)
+            {
                 let source = match &it.path {
                     Some(path) => format!("path = {path:?}"),
                     None => format!("version = \"{}\"", it.req),

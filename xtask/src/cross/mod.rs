@@ -17,6 +17,11 @@ pub use bare_metal::cargo as bare_metal_cargo;
 
 use crate::workspace;
 
+/// Not published, but compiled into kernels.
+const KERNEL_INTERFACE: &str = "mlx5_nic";
+/// Optional dependencies that add to a driver crate's API, each behind a feature of its name.
+const OPTIONAL_APIS: [&str; 1] = ["smoltcp"];
+
 /// Which checks to run.
 #[derive(clap::Args)]
 pub struct Options {
@@ -58,13 +63,21 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// The options that select `packages` for cargo.
 fn package_options(packages: &[&Package]) -> impl Iterator<Item = String> {
-    packages.iter().map(|package| format!("--package={}", package.name))
+    packages.iter().flat_map(|package| {
+        let features = features(package).map(|it| format!("--features={}/{it}", package.name));
+        features.chain([format!("--package={}", package.name)])
+    })
 }
 
-/// Whether `package` is a published `no_std` library.
+/// The features that `package` is checked with, besides its default ones.
+fn features(package: &Package) -> impl Iterator<Item = &'static str> {
+    OPTIONAL_APIS.into_iter().filter(|name| package.features.contains_key(*name))
+}
+
+/// Whether `package` is a published `no_std` library, or the [`KERNEL_INTERFACE`].
 fn is_driver(package: &Package) -> Result<bool> {
     match package.targets.iter().find(|target| target.is_lib()) {
-        Some(library) if package.publish.is_none() => {
+        Some(library) if package.publish.is_none() || package.name == KERNEL_INTERFACE => {
             let root = std::fs::read_to_string(&library.src_path)?;
             Ok(root.lines().any(|line| line.starts_with("#![") && line.contains("no_std")))
         }

@@ -15,7 +15,7 @@ const BATCH: usize = 500;
 
 pub fn report(targets: &[Target], work: &Path) -> Result<()> {
     let (tools, counts) = (llvm_tools()?, work.join("coverage"));
-    let program = super::build("dev", &["-Cinstrument-coverage"])?;
+    let program = super::build(&["-Cinstrument-coverage"])?;
     cache::empty_dir(&counts)?;
     let mut rows = Vec::new();
     for &target in targets {

@@ -89,8 +89,7 @@ pub fn run(options: &Options) -> Result<()> {
         ensure!(input.is_file(), "{} is not a file", input.display());
     }
 
-    let program =
-        build("fuzz", INSTRUMENTATION).context("the fuzzer needs a C and a C++ compiler")?;
+    let program = build(INSTRUMENTATION).context("the fuzzer needs a C and a C++ compiler")?;
     targets.iter().try_for_each(|&target| match &options.replay {
         Some(input) => {
             process::run(target.command(&program).env("MLX5_FUZZ_NARRATE", "").arg(input))
@@ -100,13 +99,13 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 /// Builds the program of `fuzz/` with `flags` for every crate, and returns its path.
-fn build(profile: &str, flags: &[&str]) -> Result<PathBuf> {
+fn build(flags: &[&str]) -> Result<PathBuf> {
     let (generated, mut cargo) = (fields::generate()?, workspace::cargo());
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
     cargo.env("MLX5_FUZZ_FIELDS", generated.join(fields::TABLE));
     // With a target named, the flags stay away from build scripts and procedural macros.
     cargo.args(["rustc", "--package=mlx5_fuzz", "--bin=fuzzer", "--target=host-tuple"]);
-    cargo.args(["--message-format=json-render-diagnostics", "--profile", profile, "--"]);
+    cargo.args(["--message-format=json-render-diagnostics", "--profile=fuzz", "--"]);
     // The program's own crate is mostly generated accessors, which would take minutes to optimise.
     cargo.args(["--cfg=linux_fields", "-Copt-level=0", "-Cdebuginfo=0"]);
     cargo.arg(format!("-Clink-arg={}", generated.join(fields::MACROS).display()));

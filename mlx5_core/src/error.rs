@@ -80,8 +80,8 @@ pub enum Error {
     /// The host had no memory, or could not map it.
     #[error("out of memory")]
     OutOfMemory,
-    /// A backend failed for a reason of its own: the host's positive error number.
-    #[error("the command backend failed with error {0}")]
+    /// A backend or a callback failed for a reason of its own: the host's positive error number.
+    #[error("the host failed with error {0}")]
     Backend(i32),
 }
 

@@ -5,11 +5,11 @@ use core::fmt;
 use core::ptr::NonNull;
 use core::time::Duration;
 
-use mlx5_core::{Error, Event, Result};
+use mlx5_core::{Errno, Error, Event, Result};
 use mlx5_en::raw::{Fragment, Frame};
 use mlx5_en::{Link, Offloads, Received};
 
-use super::{array, from_errno, mlx5rs_event, with_text};
+use super::{array, from_errno, mlx5rs_event, negative, with_text};
 use crate::{Level, Stack};
 
 /// What the card found in a received frame.
@@ -193,7 +193,10 @@ unsafe impl Stack for Callbacks {
     type Buffer = Token;
 
     fn start(&self, channel: u16, buffers: u32, buffer_bytes: u32) -> Result<()> {
-        from_errno(call!(self.start(channel, buffers, buffer_bytes)).unwrap_or(0))
+        match call!(self.start(channel, buffers, buffer_bytes)).unwrap_or(0) {
+            status if status == negative(Errno::ENOMEM) => Err(Error::OutOfMemory),
+            status => from_errno(status),
+        }
     }
 
     fn pause(&self, channel: u16) {

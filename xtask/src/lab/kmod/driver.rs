@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -65,6 +66,14 @@ impl Driver {
     pub fn unbind(&self, guest: &mut Guest, card: &Card) -> Result<()> {
         guest.run(&format!("echo {CARD} > /sys/bus/pci/drivers/{}/unbind", self.name))?;
         card.ensure_released()
+    }
+
+    /// Waits until it has no more than `most` [blocks](Self::slab_blocks). The kernel frees some of
+    /// them after a grace period, and a page pool after a second.
+    pub fn await_freed(&self, guest: &mut Guest, most: u64) -> Result<()> {
+        process::poll("the driver's memory to be freed", Duration::from_secs(30), || {
+            Ok((self.slab_blocks(guest)? <= most).then_some(()))
+        })
     }
 
     /// How many of kmalloc's blocks the driver has allocated itself and not freed. One that a module

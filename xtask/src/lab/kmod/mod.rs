@@ -4,9 +4,9 @@ mod driver;
 mod features;
 mod mistreat;
 mod speed;
+mod starve;
 
 use std::thread;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 
@@ -14,7 +14,6 @@ use self::driver::Driver;
 use super::programs::CARD;
 use super::{Card, Guest, Lab, Machine, expect, linux, network};
 use crate::kmod::{self, Kernel, Module};
-use crate::process;
 
 /// Poisons, fences and checks every slab object, and records who holds each block of kmalloc's.
 const SLAB_DEBUGGING: &str = "slab_debug=FZP;FZPU,kmalloc-*";
@@ -38,6 +37,8 @@ enum Part {
     Rust,
     /// Check mlx5_shim.
     Shim,
+    /// Fail the allocations of both.
+    Starve,
     /// Measure both beside mlx5_core.
     Speed,
 }
@@ -47,7 +48,7 @@ pub fn run(lab: &Lab, options: &Options) -> Result<()> {
     let tools = super::kernel_tools()?;
     lab.step("Building the modules");
     let build = |module, part| {
-        let needed = wanted(part) || wanted(Part::Speed);
+        let needed = [part, Part::Starve, Part::Speed].into_iter().any(wanted);
         let file = needed.then(|| kmod::build(module, &Kernel::Lab(&tools))).transpose()?;
         anyhow::Ok(file.map(|file| Driver::ours(module, file)))
     };
@@ -65,8 +66,14 @@ pub fn run(lab: &Lab, options: &Options) -> Result<()> {
     if let Some(driver) = rust.as_ref().filter(|_| wanted(Part::Rust)) {
         connectx4(lab, driver)?;
     }
-    if let (Some(rust), Some(shim), true) = (rust, shim, wanted(Part::Speed)) {
-        speed::run(lab, [Driver::stock(lab)?, rust, shim], options.rounds as usize)?;
+    if let (Some(rust), Some(shim)) = (rust, shim) {
+        let drivers = [Driver::stock(lab)?, rust, shim];
+        if wanted(Part::Starve) {
+            starve::run(lab, &tools, &drivers[1..])?;
+        }
+        if wanted(Part::Speed) {
+            speed::run(lab, drivers, options.rounds as usize)?;
+        }
     }
     Ok(())
 }
@@ -104,10 +111,7 @@ fn connectx6(lab: &Lab, driver: &Driver) -> Result<()> {
     mistreat::kill_under_traffic(guest, card)?;
 
     mistreat::unbind_when_gone(guest, card, driver)?;
-    // The kernel frees some of them after a grace period, and a page pool after a second.
-    process::poll("the driver's memory to be freed", Duration::from_secs(30), || {
-        Ok((driver.slab_blocks(guest)? <= unbound).then_some(()))
-    })?;
+    driver.await_freed(guest, unbound)?;
     finish(machine, card, driver, &[LOADING, features::REFUSALS, mistreat::OBITUARIES].concat())
 }
 

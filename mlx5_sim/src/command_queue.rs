@@ -269,7 +269,12 @@ impl Card {
 
     fn run_pending(&mut self, slot: u8, command: &mut Pending) -> Result<(), DeliveryError> {
         let mut output = vec![0; command.entry.output_length() as usize];
-        self.answer(Some(slot), &command.action, &command.input, &mut output);
+        self.answer(
+            Some((slot, command.entry.token())),
+            &command.action,
+            &command.input,
+            &mut output,
+        );
         let (inline, rest) = output.split_at(output.len().min(INLINE_BYTES));
         command.entry.command_output_inline_data_mut()[..inline.len()].copy_from_slice(inline);
 

@@ -42,6 +42,8 @@ pub struct CommandRecord {
     pub time: Duration,
     /// Its slot, unless it came through [`Card::execute`].
     pub slot: Option<u8>,
+    /// The token in that slot.
+    pub token: Option<u8>,
     /// The whole input.
     pub input: Vec<u8>,
     /// The whole output.
@@ -97,7 +99,7 @@ impl Card {
 
     pub(crate) fn answer(
         &mut self,
-        slot: Option<u8>,
+        slot_and_token: Option<(u8, u8)>,
         action: &Action,
         input: &[u8],
         output: &mut [u8],
@@ -111,7 +113,14 @@ impl Card {
         }
         if let Some(log) = &mut self.hooks.log {
             let time = Duration::from_nanos(self.now);
-            log.push(CommandRecord { time, slot, input: input.into(), output: output.into() });
+            let (slot, token) = slot_and_token.unzip();
+            log.push(CommandRecord {
+                time,
+                slot,
+                token,
+                input: input.into(),
+                output: output.into(),
+            });
         }
     }
 

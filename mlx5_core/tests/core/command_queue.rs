@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
@@ -56,7 +57,7 @@ fn more_threads_than_slots_each_get_their_own_reply() {
             let threads: Vec<_> = (0..40).map(|_| scope.spawn(allocate)).collect();
             threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
         });
-        let numbers: std::collections::BTreeSet<_> = domains.iter().map(Pd::number).collect();
+        let numbers: BTreeSet<_> = domains.iter().map(Pd::number).collect();
         assert_eq!(numbers.len(), 200);
         domains.into_iter().for_each(|domain| domain.destroy().unwrap());
         close(&sim, device);
@@ -128,15 +129,45 @@ fn a_lost_completion_event_loses_no_command() {
 }
 
 #[test]
+fn with_interrupts_a_waiter_sleeps_through_a_slow_command() {
+    let waits = |config| {
+        let (sim, device) = open_with(Profile::Cx6dx, &config);
+        intercept(&sim, Opcode::NOP, Action::Delay(Duration::from_millis(90)));
+        let before = sim.wait_count();
+        device.call(&nop_in::request()).unwrap();
+        let waits = sim.wait_count() - before;
+        close(&sim, device);
+        waits
+    };
+    let (polling, sleeping) = (waits(Config::default()), waits(with_interrupts()));
+    assert!(polling >= 90 && sleeping < 10, "{polling} and {sleeping} waits");
+}
+
+#[test]
+fn a_queue_that_is_dropped_leaves_the_card_the_slot_that_it_holds() {
+    let sim = Sim::new(Profile::Cx6dx);
+    sim.set_reset_works(false);
+    intercept(&sim, Opcode::ENABLE_HCA, Action::Hold);
+    assert!(Device::open(sim.clone(), &Config::default()).is_err());
+    assert_eq!(sim.card(|card| card.held_commands().len()), 1);
+    release_held(&sim);
+    assert_eq!(sim.snapshot().violations, []);
+}
+
+#[test]
 fn tokens_wrap_without_becoming_zero() {
     let (sim, device) =
         open_with(Profile::Cx6dx, &Config { signatures: true, ..Config::default() });
     let mut request = query_hca_cap_in::request();
     request.set_op_mod(1);
     let mut reply = vec![0; query_hca_cap_out::BYTES];
+    sim.card(|card| card.log_commands());
     for _ in 0..300 {
         device.call_bytes(request.as_bytes(), &mut reply).unwrap();
     }
+    let commands = sim.card(|card| card.take_commands());
+    let tokens = BTreeSet::from_iter(commands.iter().filter_map(|command| command.token));
+    assert_eq!(tokens, (1..=255).collect());
     let general = query_hca_cap_out::view(&reply).unwrap().capability().cmd_hca_cap();
     assert_eq!((general, general.cmdif_checksum()), (&device.caps().current.general, 3));
     close(&sim, device);

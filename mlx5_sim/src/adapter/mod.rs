@@ -116,6 +116,11 @@ impl Sim {
         self.socket(|socket| socket.page_shift = shift);
     }
 
+    /// How often the drivers of this card, and of one that is cabled to it, have waited.
+    pub fn wait_count(&self) -> u64 {
+        self.shared.lock().waits
+    }
+
     /// How many host allocations, DMA allocations and DMA mappings have been asked for.
     pub fn allocation_count(&self) -> u64 {
         self.allocator.0.attempts.load(Relaxed)

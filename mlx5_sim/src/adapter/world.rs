@@ -53,6 +53,8 @@ pub(super) struct World {
     pub wire: Option<Arc<Mutex<Wire>>>,
     /// Whether waiting moves the clock.
     pub clock_runs: bool,
+    /// How often a driver has waited.
+    pub waits: u64,
     /// The threads that have been here.
     threads: Vec<Weak<()>>,
 }
@@ -81,8 +83,13 @@ impl Shared {
             page_shift: *PAGE_SHIFT,
         };
         let sockets = configs.into_iter().map(socket).collect();
-        let world =
-            Mutex::new(World { sockets, wire: None, clock_runs: true, threads: Vec::new() });
+        let world = Mutex::new(World {
+            sockets,
+            wire: None,
+            clock_runs: true,
+            waits: 0,
+            threads: Vec::new(),
+        });
         Self { clock, world, changed: Condvar::new() }
     }
 
@@ -156,6 +163,7 @@ impl Shared {
     /// Returns as soon as anything has happened, as a wait always may.
     pub fn wait(&self, word: &AtomicU32, seen: u32, timeout: Duration) {
         let mut world = self.lock();
+        world.waits += 1;
         if self.deliver_interrupts(&mut world) || word.load(Ordering::Acquire) != seen {
             return;
         }

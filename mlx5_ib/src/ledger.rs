@@ -3,7 +3,7 @@
 //! A lone buffer has a place at its request's position, so holding it is one store. Lists wait in
 //! a queue of their own.
 
-use core::{mem, ptr};
+use core::{iter, mem, ptr};
 
 use mlx5_core::Result;
 use mlx5_core::heap::{Fifo, Wheel, WheelAccess};
@@ -12,7 +12,8 @@ use mlx5_core::queue::rarely;
 
 /// An entry for each position of a ring.
 ///
-/// Each method's `ended` is the ring's first position whose request has not ended.
+/// Each method's `ended` is the ring's first position whose request has not ended, and `next` is the
+/// position after its newest request.
 // What every request needs comes last, next to the fields of its queue.
 #[repr(C)]
 pub(crate) struct Ledger<B, A: Allocator> {
@@ -46,13 +47,20 @@ impl<B, A: Allocator + Clone> Ledger<B, A> {
     /// The count of positions before `ended` that wait for their buffers to be taken. A batch
     /// leaves them alone, so that its posts need no check of their own.
     #[inline(always)]
-    pub fn waiting(&mut self, ended: u32) -> u32 {
-        if self.oldest.unwrap_or(ended) == ended { 0 } else { self.skip_gap(ended) }
+    pub fn waiting(&mut self, ended: u32, next: u32) -> u32 {
+        match self.oldest {
+            Some(oldest) if oldest != ended || !self.lists.is_empty() => self.tidy(ended, next),
+            _ => 0,
+        }
     }
 
     #[cold]
     #[inline(never)]
-    fn skip_gap(&mut self, ended: u32) -> u32 {
+    fn tidy(&mut self, ended: u32, next: u32) -> u32 {
+        // The lists of a batch that was forgotten leak with it.
+        let was_never_posted = |listed: &(u32, B)| listed.0.wrapping_sub(next) as i32 >= 0;
+        iter::from_fn(|| self.lists.pop_back_if(was_never_posted)).for_each(mem::forget);
+
         let Some(oldest) = &mut self.oldest else { return 0 };
         let listed = self.lists.front().map(|&(position, _)| position);
         while *oldest != ended
@@ -90,7 +98,7 @@ impl<B, A: Allocator + Clone> Ledger<B, A> {
         None
     }
 
-    /// Ends every request of a ring that is reset: what was its `next` position becomes 0.
+    /// Ends every request of a ring that is reset: `next` becomes position 0.
     pub fn restart(&mut self, next: u32) {
         let Some(oldest) = &mut self.oldest else { return };
         *oldest = oldest.wrapping_sub(next);
@@ -133,12 +141,11 @@ impl<B, A: Allocator> Entries<'_, B, A> {
         let is_lone = list.len() == 1;
         let is_array = ptr::addr_eq(list, &buffers) && size_of_val(list) == size_of::<L>();
         let mut rest = buffers.into_iter();
+        // The place is empty unless a batch was forgotten, and then its buffer leaks with it.
+        let lone = if is_lone { rest.next() } else { None };
+        mem::forget(mem::replace(self.lone.at(position as usize), lone));
         for buffer in &mut rest {
-            // There is room unless a batch was forgotten, and then a buffer leaks with it.
-            match is_lone {
-                true => mem::forget(self.lone.at(position as usize).replace(buffer)),
-                false => mem::forget(self.lists.push((position, buffer))),
-            }
+            mem::forget(self.lists.push((position, buffer)));
         }
         // Nothing is left of an array, yet dropping its iterator would cost a call.
         if is_array {
@@ -152,6 +159,7 @@ mod tests {
     extern crate std;
 
     use std::collections::VecDeque;
+    use std::vec;
     use std::vec::Vec;
 
     use mlx5_core::host::Global;
@@ -175,37 +183,44 @@ mod tests {
         ) {
             let mut ledger = Ledger::new(POSITIONS, width, Global)?;
             let (mut ended, mut count) = (raw, 0);
-            // Each buffer, and the count of positions that end before it is free.
-            let (mut model, mut serial) = (VecDeque::<(u32, u32)>::new(), 0);
+            // Each buffer with its request's position, counted from `ended`.
+            let (mut model, mut serial) = (VecDeque::<(u32, i64)>::new(), 0);
             for (step, buffers) in steps {
+                let next = ended.wrapping_add(count);
+                let mut end = |done: u32| model.iter_mut().for_each(|it| it.1 -= i64::from(done));
                 match step {
                     0..15 => {
-                        let waiting = ledger.waiting(ended);
-                        prop_assert_eq!(waiting > 0, model.front().is_some_and(|it| it.1 == 0));
+                        let waiting = ledger.waiting(ended, next);
+                        prop_assert_eq!(i64::from(waiting), model.front().map_or(0, |it| -it.1).max(0));
+                        let buffers = if width == 1 { buffers.min(1) } else { buffers };
                         let size = buffers.div_ceil(width.into()).max(1) as u32;
                         if waiting + count + size > POSITIONS {
                             continue;
                         }
-                        let buffers = if width == 1 { buffers.min(1) } else { buffers };
-                        let (position, list) = (ended.wrapping_add(count), (serial..).take(buffers));
-                        if buffers > 0 {
-                            ledger.open(ended).hold(position, Vec::from_iter(list.clone()));
+                        if step < 3 {
+                            // A batch that is forgotten, whose position the next one has again.
+                            ledger.open(ended).hold(next, vec![u32::MAX; step.min(width).into()]);
+                            prop_assert_eq!(ledger.waiting(ended, next), waiting);
                         }
+                        let list = (serial..).take(buffers);
+                        if buffers > 0 || step < 8 {
+                            ledger.open(ended).hold(next, Vec::from_iter(list.clone()));
+                        }
+                        model.extend(list.map(|buffer| (buffer, count.into())));
                         (count, serial) = (count + size, serial + buffers as u32);
-                        model.extend(list.map(|buffer| (buffer, count)));
                     }
                     15..20 => {
-                        let done = model.get(buffers).map_or(count, |it| it.1);
+                        let done = count.min(buffers as u32);
+                        end(done);
                         (ended, count) = (ended.wrapping_add(done), count - done);
-                        model.iter_mut().for_each(|it| it.1 = it.1.saturating_sub(done));
                     }
                     20 => {
-                        ledger.restart(ended.wrapping_add(count));
+                        ledger.restart(next);
+                        end(count);
                         (ended, count) = (0, 0);
-                        model.iter_mut().for_each(|it| it.1 = 0);
                     }
                     _ => {
-                        let expected = model.front().filter(|it| it.1 == 0).map(|it| it.0);
+                        let expected = model.front().filter(|it| it.1 < 0).map(|it| it.0);
                         prop_assert_eq!(ledger.take(ended), expected);
                         model.retain(|it| Some(it.0) != expected);
                     }

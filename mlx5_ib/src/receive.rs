@@ -39,7 +39,7 @@ impl<P: Platform> ReceiveQueue<P> {
     /// Starts a run of requests, of which the card learns when the batch is dropped.
     #[inline(always)]
     pub fn batch(&mut self) -> Receives<'_, P> {
-        let waiting = self.ledger.waiting(self.ring.oldest());
+        let waiting = self.ledger.waiting(self.ring.oldest(), self.ring.next());
         let (widest, ended) = (self.ring.shape().segments(), self.ring.oldest());
         let mut batch = self.ring.batch();
         batch.leave(waiting);
@@ -85,7 +85,7 @@ impl<P: Platform> ReceiveQueue<P> {
     ///
     /// The QP is in the reset state.
     pub(crate) unsafe fn reset(&mut self) {
-        self.ledger.restart(self.ring.oldest().wrapping_add(self.ring.outstanding()));
+        self.ledger.restart(self.ring.next());
         // SAFETY: the caller's promise is passed on.
         unsafe { self.ring.reset() };
     }

@@ -100,7 +100,7 @@ impl<P: Platform> SendQueue<P> {
     /// Starts a run of requests that share one doorbell, which rings when the batch is dropped.
     #[inline(always)]
     pub fn batch(&mut self) -> Sends<'_, P> {
-        let waiting = self.ledger.waiting(self.ring.oldest());
+        let waiting = self.ledger.waiting(self.ring.oldest(), self.ring.next());
         let ended = self.ring.oldest();
         let mut batch = self.ring.batch();
         batch.leave(waiting);
@@ -172,7 +172,7 @@ impl<P: Platform> SendQueue<P> {
     ///
     /// The QP is in the reset state, or gone.
     pub(crate) unsafe fn reset(&mut self) {
-        self.ledger.restart(self.ring.oldest().wrapping_add(self.ring.outstanding()));
+        self.ledger.restart(self.ring.next());
         // SAFETY: the caller's promise is passed on.
         unsafe { self.ring.reset() };
         self.fenced = NO_POSITION;

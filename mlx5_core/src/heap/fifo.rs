@@ -81,6 +81,14 @@ impl<T, A: Allocator> Fifo<T, A> {
         Some(value)
     }
 
+    /// Takes the newest value if `wanted` says so.
+    pub fn pop_back_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> Option<T> {
+        let newest = self.pushed.wrapping_sub(1);
+        let value = self.slots.at(newest).take_if(|value| wanted(value))?;
+        self.pushed = newest;
+        Some(value)
+    }
+
     /// Adds a value, or gives it back if there is no room.
     #[inline(always)]
     pub fn push(&mut self, value: T) -> Result<(), T> {

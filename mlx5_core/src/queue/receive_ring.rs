@@ -173,6 +173,12 @@ impl<P: Platform> ReceiveRing<P> {
         Some(position)
     }
 
+    /// The position that the next request will have.
+    #[inline(always)]
+    pub fn next(&self) -> u32 {
+        self.head
+    }
+
     /// Forgets every request and starts again at position 0.
     ///
     /// # Safety

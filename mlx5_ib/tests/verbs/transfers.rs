@@ -290,3 +290,23 @@ fn a_buffer_keeps_its_place_in_the_ring_until_it_is_taken_back() {
     drop((a, b, target));
     link.finish();
 }
+
+#[test]
+fn a_receive_queue_is_full_until_its_buffers_are_taken_back() {
+    let mut link = Link::roce();
+    let sizes = QpSizes { receives: 4, inline_bytes: 8, ..QpSizes::default() };
+    let (mut a, mut b) = link.connect(QpKind::Reliable, sizes);
+    let capacity = b.receives().unwrap().capacity();
+    (0..capacity).for_each(|id| receive_into(&mut b, id.into(), link.b.buffer(&[0; 8])));
+    a.sends().batch().post_inline(0, Operation::Send, SIGNALED, b"x").unwrap();
+    assert_eq!(
+        (link.a.reap(&mut a, 1), link.b.reap(&mut b, 1)),
+        (vec![(0, SENT)], vec![(0, received(1))])
+    );
+
+    let refused = b.receives().unwrap().batch().post(9, [link.b.buffer(&[0; 8])]).unwrap_err();
+    assert_eq!((refused.error, take_received(&mut b, 1)), (PostError::Full, b"x".into()));
+    b.receives().unwrap().batch().post(9, refused.buffers).unwrap();
+    drop((a, b));
+    link.finish();
+}

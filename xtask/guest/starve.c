@@ -22,7 +22,7 @@ static bool starves(const char *function, unsigned long caller)
 		site->address = caller;
 		if (++site->calls != 1 && site->calls != 3)
 			return false;
-		pr_info("starved %s\n", function);
+		pr_info("starved %s at %pS\n", function, (void *)caller);
 		return true;
 	}
 	WARN_ONCE(true, "too many places allocate");

@@ -5,7 +5,7 @@
 
 use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use object::{Object, ObjectSection, SectionFlags, elf};
 use serde_json::Value;
@@ -162,5 +162,6 @@ fn frame_rate(guest: &mut Guest, lane: usize, ends: [[&str; 2]; 2]) -> Result<f6
     let numbers: Vec<f64> = output.lines().map(str::parse).try_collect()?;
     let (before, microseconds, after) =
         numbers.into_iter().collect_tuple().context("pktgen gave no result")?;
+    ensure!(after > before, "no frame of the flood arrived");
     Ok((after - before) * 1e6 / microseconds)
 }

@@ -23,6 +23,9 @@ const MOST_ATTEMPTS: u32 = 200;
 /// What the kernel and the drivers say meanwhile.
 const COMPLAINTS: &[&str] =
     &["symbol version for starve_", "failed with error -12", "out of memory"];
+/// Places that only some traffic reaches: a function, and its caller.
+const RARE_PLACES: &[(&str, &str)] =
+    &[("__kmalloc_noprof", "post_skb"), ("__kmalloc_noprof", "update_filter")];
 
 pub fn run(lab: &Lab, tools: &Tools, drivers: &[Driver]) -> Result<()> {
     let directory = tempfile::tempdir()?;
@@ -39,7 +42,7 @@ pub fn run(lab: &Lab, tools: &Tools, drivers: &[Driver]) -> Result<()> {
     guest.run(&format!("{IN_PEER} iperf3 --server --daemon"))?;
     stand_ins.install(guest)?;
     for driver in drivers {
-        lab.step(&format!("{}: failing each allocation", driver.name));
+        lab.step(&format!("{}: failing each place that allocates", driver.name));
         let file = directory.path().join(&driver.name);
         let functions = redirect(&driver.file, &stand_ins.file, &file)?;
         let driver = Driver { name: driver.name.clone(), file };
@@ -50,15 +53,16 @@ pub fn run(lab: &Lab, tools: &Tools, drivers: &[Driver]) -> Result<()> {
 
         let log = guest.kernel_log()?;
         log.ensure_clean(&[LOADING, COMPLAINTS].concat())?;
-        let failed =
-            Vec::from_iter(log.messages.iter().filter_map(|it| it.text.strip_prefix("starved ")));
-        let spared = Vec::from_iter(functions.iter().filter(|it| !failed.contains(&it.as_str())));
-        ensure!(spared.is_empty() && !failed.is_empty(), "{spared:?} never failed");
-        println!(
-            "{} calls of {} functions failed, and nothing was left",
-            failed.len(),
-            functions.len()
-        );
+        let failures = log.messages.iter().filter_map(|it| it.text.strip_prefix("starved "));
+        let places = BTreeSet::from_iter(failures.filter_map(|it| it.split_once(" at ")));
+        for function in &functions {
+            ensure!(places.iter().any(|place| place.0 == function), "{function} never failed");
+        }
+        for (function, caller) in RARE_PLACES {
+            let is_it = |place: &(&str, &str)| place.0 == *function && place.1.starts_with(caller);
+            ensure!(places.iter().any(is_it), "{function} never failed in {caller}");
+        }
+        println!("{} places that call {} functions have failed", places.len(), functions.len());
     }
     machine.shut_down()
 }
@@ -93,6 +97,7 @@ fn live(guest: &mut Guest, card: &Card, driver: &Driver) -> Result<()> {
          ip maddress add 01:00:5e:00:00:07 dev eth0"
     ))?;
     network::ping_from_peer(guest)?;
+    ensure!(driver.slab_blocks(guest)? > unbound, "slab debugging does not see the driver");
     driver.unbind(guest, card)?;
     driver.await_freed(guest, unbound)
 }

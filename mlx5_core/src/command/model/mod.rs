@@ -88,6 +88,17 @@ fn pages_have_a_slot_of_their_own() {
 }
 
 #[test]
+fn pages_that_wait_for_their_slot_take_no_other() {
+    explore(1, |queue| {
+        drop(queue.submit(&command(Opcode::MANAGE_PAGES, 9), 16).unwrap());
+        let card = spawn_card(queue, 2);
+        assert_eq!(run(queue, Opcode::MANAGE_PAGES, 1), Ok(()));
+        card.join().unwrap();
+        assert_eq!(queue.check_idle(), Ok(()));
+    });
+}
+
+#[test]
 fn two_threads_recover_an_abandoned_slot_once() {
     explore(1, |queue| {
         drop(queue.submit(&command(Opcode::NOP, 9), 16).unwrap());

@@ -256,15 +256,15 @@ static bool stack_deliver(void *priv, u16 index, void *buffer, const struct mlx5
 static int poll_channel(struct napi_struct *napi, int budget)
 {
 	struct mlx5rs_netdev *priv = netdev_priv(napi->dev);
+	u16 index = container_of(napi, struct channel, napi) - priv->channels;
 	int frames;
 
 	/* netpoll calls with interrupts off, where neither the pool nor the queue's lock is safe. */
 	if (!budget)
 		return 0;
-	frames = mlx5rs_nic_poll(priv->nic, container_of(napi, struct channel, napi) - priv->channels,
-				 budget);
-	if (frames < budget)
-		napi_complete_done(napi, frames);
+	frames = mlx5rs_nic_poll(priv->nic, index, budget);
+	if (frames < budget && napi_complete_done(napi, frames))
+		mlx5rs_nic_arm(priv->nic, index);
 	return frames;
 }
 

@@ -865,10 +865,15 @@ int mlx5rs_nic_transmit(const struct mlx5rs_nic *nic,
 void mlx5rs_nic_flush(const struct mlx5rs_nic *nic, uint16_t channel);
 
 // Delivers up to `budget` frames, takes back what has been sent, and returns the count of frames. If
-// that is below `budget`, the channel raises its interrupt when there is more. Never sleeps.
+// that is `budget`, the host polls again, and otherwise it calls `mlx5rs_nic_arm`. Never sleeps.
 uint32_t mlx5rs_nic_poll(const struct mlx5rs_nic *nic,
                          uint16_t channel,
                          uint32_t budget);
+
+// Has the channel raise its interrupt when there is more to poll. It may meet the channel's next poll
+// on another processor. Never sleeps.
+void mlx5rs_nic_arm(const struct mlx5rs_nic *nic,
+                    uint16_t channel);
 
 // Has the queues made again, because a channel's frames are not completing. Never sleeps.
 void mlx5rs_nic_timed_out(const struct mlx5rs_nic *nic, uint16_t channel);

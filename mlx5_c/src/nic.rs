@@ -185,10 +185,17 @@ pub extern "C" fn mlx5rs_nic_flush(nic: &mlx5rs_nic, channel: u16) {
 }
 
 /// Delivers up to `budget` frames, takes back what has been sent, and returns the count of frames. If
-/// that is below `budget`, the channel raises its interrupt when there is more. Never sleeps.
+/// that is `budget`, the host polls again, and otherwise it calls `mlx5rs_nic_arm`. Never sleeps.
 #[unsafe(no_mangle)]
 pub extern "C" fn mlx5rs_nic_poll(nic: &mlx5rs_nic, channel: u16, budget: u32) -> u32 {
     nic.0.poll(channel, budget)
+}
+
+/// Has the channel raise its interrupt when there is more to poll. It may meet the channel's next poll
+/// on another processor. Never sleeps.
+#[unsafe(no_mangle)]
+pub extern "C" fn mlx5rs_nic_arm(nic: &mlx5rs_nic, channel: u16) {
+    nic.0.arm(channel);
 }
 
 /// Has the queues made again, because a channel's frames are not completing. Never sleeps.

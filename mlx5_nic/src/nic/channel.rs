@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use core::mem;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Release;
 use core::time::Duration;
@@ -19,8 +20,8 @@ use crate::{Level, Stack};
 /// How soon a channel that lacks buffers, or whose queue is restarting, is polled again.
 const RETRY: Duration = Duration::from_millis(10);
 
-/// The host keeps each half of a channel to one user. This only makes that safe to rely on, so the
-/// data path never waits for it.
+/// The host keeps each half of a channel to one user, apart from an arming that meets the next poll.
+/// This only makes that safe to rely on, so the data path never waits for it.
 type Exclusive<P, T> = lock_api::Mutex<SpinLock, Option<HostBox<P, T>>>;
 
 /// Whether a send queue takes another frame.
@@ -225,45 +226,70 @@ impl<P: Platform, S: Stack> Nic<P, S> {
     }
 
     /// Delivers up to `budget` frames, takes back what has been sent, and returns the count of frames.
-    /// If that is below `budget`, the channel raises its interrupt when there is more. Never sleeps.
+    /// If that is `budget`, the host polls again, and otherwise it [arms](Self::arm). Never sleeps.
     pub fn poll(&self, index: u16, budget: u32) -> u32 {
         let Some(channel) = self.channel(index) else { return 0 };
-        let mut guard = channel.polled.try_lock();
-        let Some(polled) = guard.as_mut().and_then(|guard| guard.as_deref_mut()) else { return 0 };
-        let Polled { receiver, interrupt, receiver_armed, sender_armed } = polled;
+        // Another processor is arming, and may have raised the interrupt that this poll answers.
+        let Some(mut guard) = channel.polled.try_lock() else { return budget };
+        let Some(Polled { receiver, .. }) = guard.as_deref_mut() else { return 0 };
 
         let frames = self.receive(index, channel, receiver, budget);
-        let mut retry = !self.refill(index, channel, receiver);
-        let idle = frames < budget;
-        if idle {
-            let own = receiver.id();
-            interrupt.acknowledge(|id| match id == own {
-                true => *receiver_armed = false,
-                false => *sender_armed = false,
-            });
-            if !core::mem::replace(receiver_armed, true) {
-                retry |= receiver.arm().is_some();
-            }
-        }
+        let is_filled = self.refill(index, channel, receiver);
         let mut health = [receiver.health(), Health::Working];
-        self.stack.with_sends_locked(index, || {
-            let mut guard = channel.sender.try_lock();
-            let Some(sender) = guard.as_mut().and_then(|guard| guard.as_deref_mut()) else {
-                return;
-            };
+        self.with_sender(index, channel, |sender| {
             self.reclaim(index, channel, sender);
-            if idle && !core::mem::replace(sender_armed, true) {
-                retry |= sender.arm().is_some();
-            }
             health[1] = sender.health();
         });
-
-        if retry || !health.iter().all(|health| matches!(health, Health::Working)) {
+        if !is_filled || !health.iter().all(|health| matches!(health, Health::Working)) {
             let broken = health.iter().any(|health| matches!(health, Health::Broken(_)));
-            if broken { &channel.broken } else { &channel.wants_poll }.store(true, Release);
-            self.stack.request_service(RETRY);
+            self.ask_for(if broken { &channel.broken } else { &channel.wants_poll });
         }
         frames
+    }
+
+    /// Has the channel raise its interrupt when there is more to poll. The host first finishes with
+    /// the frames that it has, so that what arrives meanwhile takes one interrupt. Never sleeps.
+    pub fn arm(&self, index: u16) {
+        let Some(channel) = self.channel(index) else { return };
+        // Whoever else has the channel arms it afterwards.
+        let mut guard = channel.polled.try_lock();
+        let Some(polled) = guard.as_mut().and_then(|guard| guard.as_deref_mut()) else { return };
+        let Polled { receiver, interrupt, receiver_armed, sender_armed } = polled;
+
+        let own = receiver.id();
+        interrupt.acknowledge(|id| match id == own {
+            true => *receiver_armed = false,
+            false => *sender_armed = false,
+        });
+        let mut is_recovering = !mem::replace(receiver_armed, true) && receiver.arm().is_some();
+        if !mem::replace(sender_armed, true) {
+            self.with_sender(index, channel, |sender| is_recovering |= sender.arm().is_some());
+        }
+        if is_recovering {
+            self.ask_for(&channel.wants_poll);
+        }
+    }
+
+    #[inline(always)]
+    fn with_sender(
+        &self,
+        index: u16,
+        channel: &Channel<P, S>,
+        work: impl FnOnce(&mut RawSender<P, S::Packet>),
+    ) {
+        self.stack.with_sends_locked(index, || {
+            let mut guard = channel.sender.try_lock();
+            if let Some(sender) = guard.as_mut().and_then(|guard| guard.as_deref_mut()) {
+                work(sender);
+            }
+        });
+    }
+
+    /// Sets one of a channel's requests to the upkeep, and has that run soon.
+    #[cold]
+    fn ask_for(&self, request: &AtomicBool) {
+        request.store(true, Release);
+        self.stack.request_service(RETRY);
     }
 
     #[inline(never)]

@@ -192,6 +192,7 @@ impl Rig {
             }
             for channel in due {
                 while atomically(|| self.nic.poll(channel, 4)) == 4 {}
+                atomically(|| self.nic.arm(channel));
             }
         }
     }

@@ -26,7 +26,7 @@ const LOADING: &[&str] = &["loading out-of-tree module", "module verification fa
 pub struct Options {
     /// Only this part [default: all].
     only: Option<Part>,
-    /// How often `speed` measures each driver.
+    /// How often `speed` hands the cards to the drivers. With a multiple of 3, each has each equally.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
 }

@@ -20,6 +20,8 @@ pub(crate) struct Ledger<B, A: Allocator> {
     /// The buffers of requests that have several, each with its request's position.
     lists: Fifo<(u32, B), A>,
     lone: Wheel<Option<B>, A>,
+    /// It may have lists, or the last batch had positions waiting.
+    is_untidy: bool,
     /// The first position that may have a buffer, which is not past `ended`. `None` until a
     /// buffer is posted, so that it need not follow a queue of raw requests.
     oldest: Option<u32>,
@@ -33,6 +35,7 @@ impl<B, A: Allocator + Clone> Ledger<B, A> {
         Ok(Self {
             ids: Wheel::new(positions as usize, allocator.clone())?,
             lone: Wheel::new(positions as usize, allocator.clone())?,
+            is_untidy: false,
             oldest: None,
             lists: Fifo::new(listed as usize, allocator)?,
         })
@@ -44,14 +47,11 @@ impl<B, A: Allocator + Clone> Ledger<B, A> {
         *self.ids.at(position as usize)
     }
 
-    /// The count of positions before `ended` that wait for their buffers to be taken. A batch
-    /// leaves them alone, so that its posts need no check of their own.
+    /// The count of positions before `ended` that wait for their buffers to be taken, unless it is
+    /// still 0 as the last time. A batch leaves them alone, so that its posts need no check of their own.
     #[inline(always)]
-    pub fn waiting(&mut self, ended: u32, next: u32) -> u32 {
-        match self.oldest {
-            Some(oldest) if oldest != ended || !self.lists.is_empty() => self.tidy(ended, next),
-            _ => 0,
-        }
+    pub fn waiting(&mut self, ended: u32, next: u32) -> Option<u32> {
+        ((self.oldest? != ended) | self.is_untidy).then(|| self.tidy(ended, next))
     }
 
     #[cold]
@@ -69,14 +69,15 @@ impl<B, A: Allocator + Clone> Ledger<B, A> {
         {
             *oldest = oldest.wrapping_add(1);
         }
+        self.is_untidy = *oldest != ended || !self.lists.is_empty();
         ended.wrapping_sub(*oldest)
     }
 
     /// For the requests of one batch.
     #[inline(always)]
     pub fn open(&mut self, ended: u32) -> Entries<'_, B, A> {
-        let Self { ids, lone, oldest, lists } = self;
-        Entries { ids: ids.access(), lone: lone.access(), lists, has_buffers: false, oldest, ended }
+        let Self { ids, lone, oldest, lists, is_untidy } = self;
+        Entries { ids, lone: lone.access(), lists, is_untidy, has_buffers: false, oldest, ended }
     }
 
     /// Takes the oldest buffer whose request has ended.
@@ -116,9 +117,10 @@ impl<B, A: Allocator + Clone> Ledger<B, A> {
 
 /// Writes to a [`Ledger`], with what it needs for that in registers.
 pub(crate) struct Entries<'a, B, A: Allocator> {
-    ids: WheelAccess<'a, u64>,
+    ids: &'a mut Wheel<u64, A>,
     lone: WheelAccess<'a, Option<B>>,
     lists: &'a mut Fifo<(u32, B), A>,
+    is_untidy: &'a mut bool,
     has_buffers: bool,
     oldest: &'a mut Option<u32>,
     ended: u32,
@@ -145,6 +147,7 @@ impl<B, A: Allocator> Entries<'_, B, A> {
         let lone = if is_lone { rest.next() } else { None };
         mem::forget(mem::replace(self.lone.at(position as usize), lone));
         for buffer in &mut rest {
+            *self.is_untidy = true;
             mem::forget(self.lists.push((position, buffer)));
         }
         // Nothing is left of an array, yet dropping its iterator would cost a call.
@@ -182,7 +185,7 @@ mod tests {
             steps in prop::collection::vec((0..40u8, 0..9usize), 300),
         ) {
             let mut ledger = Ledger::new(POSITIONS, width, Global)?;
-            let (mut ended, mut count) = (raw, 0);
+            let (mut ended, mut count, mut waiting) = (raw, 0, 0);
             // Each buffer with its request's position, counted from `ended`.
             let (mut model, mut serial) = (VecDeque::<(u32, i64)>::new(), 0);
             for (step, buffers) in steps {
@@ -190,7 +193,7 @@ mod tests {
                 let mut end = |done: u32| model.iter_mut().for_each(|it| it.1 -= i64::from(done));
                 match step {
                     0..15 => {
-                        let waiting = ledger.waiting(ended, next);
+                        waiting = ledger.waiting(ended, next).unwrap_or(waiting);
                         prop_assert_eq!(i64::from(waiting), model.front().map_or(0, |it| -it.1).max(0));
                         let buffers = if width == 1 { buffers.min(1) } else { buffers };
                         let size = buffers.div_ceil(width.into()).max(1) as u32;
@@ -200,7 +203,7 @@ mod tests {
                         if step < 3 {
                             // A batch that is forgotten, whose position the next one has again.
                             ledger.open(ended).hold(next, vec![u32::MAX; step.min(width).into()]);
-                            prop_assert_eq!(ledger.waiting(ended, next), waiting);
+                            prop_assert_eq!(ledger.waiting(ended, next).unwrap_or(waiting), waiting);
                         }
                         let list = (serial..).take(buffers);
                         if buffers > 0 || step < 8 {

@@ -39,10 +39,11 @@ impl<P: Platform> ReceiveQueue<P> {
     /// Starts a run of requests, of which the card learns when the batch is dropped.
     #[inline(always)]
     pub fn batch(&mut self) -> Receives<'_, P> {
-        let waiting = self.ledger.waiting(self.ring.oldest(), self.ring.next());
+        if let Some(waiting) = self.ledger.waiting(self.ring.oldest(), self.ring.next()) {
+            self.ring.leave(waiting);
+        }
         let (widest, ended) = (self.ring.shape().segments(), self.ring.oldest());
-        let mut batch = self.ring.batch();
-        batch.leave(waiting);
+        let batch = self.ring.batch();
         let entries = self.ledger.open(ended);
         Receives { batch, entries, widest }
     }
@@ -103,10 +104,11 @@ impl<P: Platform> Receives<'_, P> {
     /// Posts `buffers` for one message. The queue keeps them until [`ReceiveQueue::take_buffer`].
     #[inline(always)]
     pub fn post<L: BufferList<P>>(&mut self, id: u64, buffers: L) -> Result<(), Rejected<L>> {
+        let position = self.batch.next_position();
         // SAFETY: a buffer's key reaches only memory that stays allocated as long as the key, and
         // that is never borrowed as a slice.
         match unsafe { self.post_list(id, buffers.as_ref()) } {
-            Ok(position) => self.entries.hold(position, buffers),
+            Ok(()) => self.entries.hold(position, buffers),
             Err(error) => return Err(Rejected { error, buffers }),
         }
         Ok(())
@@ -121,20 +123,18 @@ impl<P: Platform> Receives<'_, P> {
     #[inline(always)]
     pub unsafe fn post_raw(&mut self, id: u64, list: &[Sge]) -> Result<(), PostError> {
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.post_list(id, list) }.map(drop)
+        unsafe { self.post_list(id, list) }
     }
 
-    /// Returns the request's position.
-    ///
     /// # Safety
     ///
     /// As for [`post_raw`](Self::post_raw).
     #[inline(always)]
-    unsafe fn post_list(&mut self, id: u64, list: &[impl ListEntry]) -> Result<u32, PostError> {
-        let refusal = if list.len() > self.widest { PostError::TooLong } else { PostError::Full };
+    unsafe fn post_list(&mut self, id: u64, list: &[impl ListEntry]) -> Result<(), PostError> {
         // SAFETY: the caller's promise is passed on.
-        let position = unsafe { self.batch.post(list) }.ok_or(refusal)?;
+        let position = unsafe { self.batch.post(list) };
+        let position = position.ok_or(if list.len() > self.widest { PostError::TooLong } else { PostError::Full })?;
         self.entries.name(position, id);
-        Ok(position)
+        Ok(())
     }
 }

@@ -100,10 +100,11 @@ impl<P: Platform> SendQueue<P> {
     /// Starts a run of requests that share one doorbell, which rings when the batch is dropped.
     #[inline(always)]
     pub fn batch(&mut self) -> Sends<'_, P> {
-        let waiting = self.ledger.waiting(self.ring.oldest(), self.ring.next());
+        if let Some(waiting) = self.ledger.waiting(self.ring.oldest(), self.ring.next()) {
+            self.ring.leave(waiting);
+        }
         let ended = self.ring.oldest();
-        let mut batch = self.ring.batch();
-        batch.leave(waiting);
+        let batch = self.ring.batch();
         let entries = self.ledger.open(ended);
         Sends {
             batch,
@@ -201,10 +202,11 @@ impl<P: Platform> Sends<'_, P> {
         flags: SendFlags,
         buffers: L,
     ) -> Result<(), Rejected<L>> {
+        let position = self.batch.next_position();
         // SAFETY: a buffer's key reaches only memory that stays allocated as long as the key, and
         // that is never borrowed as a slice.
         match unsafe { self.post_data(id, operation, flags, Data::List(buffers.as_ref())) } {
-            Ok(position) => self.entries.hold(position, buffers),
+            Ok(()) => self.entries.hold(position, buffers),
             Err(error) => return Err(Rejected { error, buffers }),
         }
         Ok(())
@@ -220,7 +222,7 @@ impl<P: Platform> Sends<'_, P> {
         bytes: &[u8],
     ) -> Result<(), PostError> {
         // SAFETY: the request names no local memory.
-        unsafe { self.post_data::<Sge>(id, operation, flags, Data::Inline(bytes)) }.map(drop)
+        unsafe { self.post_data::<Sge>(id, operation, flags, Data::Inline(bytes)) }
     }
 
     /// Posts a request on memory that the caller manages.
@@ -238,7 +240,7 @@ impl<P: Platform> Sends<'_, P> {
         list: &[Sge],
     ) -> Result<(), PostError> {
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.post_data(id, operation, flags, Data::List(list)) }.map(drop)
+        unsafe { self.post_data(id, operation, flags, Data::List(list)) }
     }
 
     /// Makes the key of `region`, which must be invalid, reach what it was last mapped to. Later
@@ -316,8 +318,6 @@ impl<P: Platform> Sends<'_, P> {
         FlagsWord::from_bits(flags.0)
     }
 
-    /// Returns the request's position.
-    ///
     /// # Safety
     ///
     /// As for [`post_raw`](Self::post_raw).
@@ -328,7 +328,7 @@ impl<P: Platform> Sends<'_, P> {
         operation: Operation<'_>,
         flags: SendFlags,
         data: Data<'_, S>,
-    ) -> Result<u32, PostError> {
+    ) -> Result<(), PostError> {
         self.admit(operation.class())?;
         match data {
             Data::List(list) if list.len() > self.limits.buffers.into() => {
@@ -346,6 +346,6 @@ impl<P: Platform> Sends<'_, P> {
         // SAFETY: the caller's promise is passed on.
         let position = unsafe { operation.post(&mut self.batch, flags, data) }?;
         self.entries.name(position, id);
-        Ok(position)
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Posting work requests. Nothing here sleeps.
 
 use core::ffi::{c_int, c_void};
+use core::mem::ManuallyDrop;
 
 use mlx5_core::Error;
 use mlx5_en::Offloads;
@@ -281,16 +282,19 @@ pub unsafe extern "C" fn mlx5rs_qp_post_send(
     requests: *const mlx5rs_send,
     count: u16,
 ) -> c_int {
-    let mut batch = qp.qp.sends().batch();
+    // Nothing unwinds into C, and a drop for that case would keep the batch in memory.
+    let mut batch = ManuallyDrop::new(qp.qp.sends().batch());
     // SAFETY: the caller answers for the requests and their buffers.
-    unsafe {
+    let posted = unsafe {
         post_all(
             requests,
             count,
             #[inline(always)]
             |request| request.post(&mut batch),
         )
-    }
+    };
+    let _rung = ManuallyDrop::into_inner(batch);
+    posted
 }
 
 /// The same for receive requests. Never sleeps.

@@ -53,9 +53,3 @@ fn named_position(head: u32, tail: u32, wqe_counter: u16) -> Option<u32> {
 pub fn time_stamp_format(capability: u8) -> u8 {
     capability.min(1)
 }
-
-/// The position `count` before `limit`, but not before `head`.
-#[inline(always)]
-fn sooner(head: u32, limit: u32, count: u32) -> u32 {
-    head.wrapping_add(limit.wrapping_sub(head).saturating_sub(count))
-}

@@ -4,7 +4,7 @@
 
 use mlx5_ifc::ring::{DataSegment, SEGMENT, TERMINATOR_LKEY};
 
-use super::{ListEntry, log_entries, named_position, sooner};
+use super::{ListEntry, log_entries, named_position};
 use crate::dma::{LINE, RecordWord, Ring, RingAccess};
 use crate::{Bus, Caps, Error, Platform, Result};
 
@@ -89,6 +89,8 @@ impl ReceiveShape {
 pub struct ReceiveRing<P: Platform> {
     head: u32,
     tail: u32,
+    /// The most entries that may be outstanding. No more ever are.
+    room: u32,
     shape: ReceiveShape,
     ring: Ring<P>,
     record: RecordWord<P>,
@@ -106,7 +108,7 @@ impl<P: Platform> ReceiveRing<P> {
         if ring.buffer().len() != shape.bytes() {
             return Err(Error::Invalid("the ring does not have the size of its shape"));
         }
-        Ok(Self { ring, record, bus: bus.clone(), shape, head: 0, tail: 0 })
+        Ok(Self { ring, record, bus: bus.clone(), shape, room: shape.entries(), head: 0, tail: 0 })
     }
 
     /// The size of the ring and of its entries.
@@ -128,7 +130,7 @@ impl<P: Platform> ReceiveRing<P> {
             ring: self.ring.access(),
             shape: self.shape,
             head: self.head,
-            limit: self.tail.wrapping_add(self.shape.entries()),
+            limit: self.tail.wrapping_add(self.room),
             published: &mut self.head,
             record: &mut self.record,
             bus: &self.bus,
@@ -179,6 +181,12 @@ impl<P: Platform> ReceiveRing<P> {
         self.head
     }
 
+    /// From now on makes the ring full that many entries sooner than its size does.
+    #[inline(always)]
+    pub fn leave(&mut self, entries: u32) {
+        self.room = self.shape.entries().saturating_sub(entries).max(self.outstanding());
+    }
+
     /// Forgets every request and starts again at position 0.
     ///
     /// # Safety
@@ -219,10 +227,10 @@ impl<P: Platform> ReceiveBatch<'_, P> {
         Some(position)
     }
 
-    /// Makes the ring full that many entries sooner.
+    /// The position that the next request will have.
     #[inline(always)]
-    pub fn leave(&mut self, entries: u32) {
-        self.limit = sooner(self.head, self.limit, entries);
+    pub fn next_position(&self) -> u32 {
+        self.head
     }
 }
 

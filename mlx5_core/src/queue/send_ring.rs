@@ -9,7 +9,7 @@ use mlx5_ifc::ring::{
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{ListEntry, named_position, sooner};
+use super::{ListEntry, named_position};
 use crate::bus::BarPage;
 use crate::dma::{RecordWord, Ring, RingAccess};
 use crate::{Error, Object, Platform, Result};
@@ -37,6 +37,8 @@ pub struct RequestControl {
 pub struct SendRing<P: Platform> {
     head: u32,
     tail: u32,
+    /// The most blocks that may be outstanding. No more ever are.
+    room: u32,
     /// A [`QueueWord`] without a size.
     queue: u32,
     blocks: u32,
@@ -57,7 +59,7 @@ impl<P: Platform> SendRing<P> {
             Error::check_range("the blocks of a send queue", blocks, 1, MOST_BLOCKS)? as u32;
         let doorbells = queue.device().doorbells()?;
         let queue = QueueWord::new().with_number(queue.number() & 0xff_ffff).into_bits();
-        Ok(Self { ring, record, doorbells, queue, blocks, head: 0, tail: 0 })
+        Ok(Self { ring, record, doorbells, queue, blocks, room: blocks, head: 0, tail: 0 })
     }
 
     /// The size of the ring in blocks.
@@ -81,7 +83,7 @@ impl<P: Platform> SendRing<P> {
     /// Starts a run of requests that share one doorbell.
     #[inline(always)]
     pub fn batch(&mut self) -> SendBatch<'_, P> {
-        let (head, limit) = (self.head, self.tail.wrapping_add(self.blocks));
+        let (head, limit) = (self.head, self.tail.wrapping_add(self.room));
         SendBatch { owner: self, head, limit, doorbell: 0 }
     }
 
@@ -142,6 +144,12 @@ impl<P: Platform> SendRing<P> {
     #[inline(always)]
     pub fn next(&self) -> u32 {
         self.head
+    }
+
+    /// From now on makes the ring full that many blocks sooner than its size does.
+    #[inline(always)]
+    pub fn leave(&mut self, blocks: u32) {
+        self.room = self.blocks.saturating_sub(blocks).max(self.outstanding());
     }
 
     /// Forgets every request and starts again at position 0.
@@ -218,12 +226,6 @@ impl<P: Platform> SendBatch<'_, P> {
     #[inline(always)]
     pub fn next_position(&self) -> u32 {
         self.head
-    }
-
-    /// Makes the ring full that many blocks sooner.
-    #[inline(always)]
-    pub fn leave(&mut self, blocks: u32) {
-        self.limit = sooner(self.head, self.limit, blocks);
     }
 
     /// Lends the batch to a function that is not inlined. Lending `self` itself would give it an

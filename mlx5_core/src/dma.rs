@@ -216,12 +216,17 @@ impl Word for u32 {}
 impl Word for u64 {}
 
 impl RingAccess<'_> {
+    /// The offset in the ring of the `T` at `position`.
+    #[inline(always)]
+    pub fn wrap<T>(&self, position: usize) -> usize {
+        const { assert!(size_of::<T>().is_power_of_two() && size_of::<T>() <= LINE) };
+        position & (self.line_mask | const { LINE - size_of::<T>() })
+    }
+
     #[inline(always)]
     fn at<T>(&self, position: usize) -> NonNull<T> {
-        const { assert!(size_of::<T>().is_power_of_two() && size_of::<T>() <= LINE) };
-        let offset = position & (self.line_mask | const { LINE - size_of::<T>() });
         // SAFETY: by the ring's invariant, the mask keeps an aligned `T` within the buffer.
-        unsafe { self.base.add(offset).cast() }
+        unsafe { self.base.add(self.wrap::<T>(position)).cast() }
     }
 
     /// The line that holds `position`, as a ring of its own in which constant offsets are free.

@@ -77,7 +77,15 @@ impl<B, A: Allocator + Clone> Ledger<B, A> {
     #[inline(always)]
     pub fn open(&mut self, ended: u32) -> Entries<'_, B, A> {
         let Self { ids, lone, oldest, lists, is_untidy } = self;
-        Entries { ids, lone: lone.access(), lists, is_untidy, has_buffers: false, oldest, ended }
+        Entries {
+            ids: ids.access(),
+            lone: lone.access(),
+            lists,
+            is_untidy,
+            has_buffers: false,
+            oldest,
+            ended,
+        }
     }
 
     /// Takes the oldest buffer whose request has ended.
@@ -117,7 +125,7 @@ impl<B, A: Allocator + Clone> Ledger<B, A> {
 
 /// Writes to a [`Ledger`], with what it needs for that in registers.
 pub(crate) struct Entries<'a, B, A: Allocator> {
-    ids: &'a mut Wheel<u64, A>,
+    ids: WheelAccess<'a, u64>,
     lone: WheelAccess<'a, Option<B>>,
     lists: &'a mut Fifo<(u32, B), A>,
     is_untidy: &'a mut bool,

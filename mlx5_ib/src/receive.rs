@@ -133,7 +133,11 @@ impl<P: Platform> Receives<'_, P> {
     unsafe fn post_list(&mut self, id: u64, list: &[impl ListEntry]) -> Result<(), PostError> {
         // SAFETY: the caller's promise is passed on.
         let position = unsafe { self.batch.post(list) };
-        let position = position.ok_or(if list.len() > self.widest { PostError::TooLong } else { PostError::Full })?;
+        let position = position.ok_or(if list.len() > self.widest {
+            PostError::TooLong
+        } else {
+            PostError::Full
+        })?;
         self.entries.name(position, id);
         Ok(())
     }

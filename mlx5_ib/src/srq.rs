@@ -86,7 +86,7 @@ impl<P: Platform> List<P> {
             .ok_or(PostError::Full)?;
         let Entry::Free { next } = *entry else { return Err(PostError::Full) };
         *entry = Entry::Posted { id };
-        self.shape.put_list(&mut self.ring.access(), index.into(), 1, list);
+        self.shape.put_list(&mut self.ring.access(), self.shape.start_of(index.into()), 1, list);
         (self.head, self.posted) = (next, self.posted.wrapping_add(1));
         Ok(index)
     }

@@ -59,16 +59,21 @@ impl ReceiveShape {
         (self.entries() as usize).wrapping_shl(self.log_stride().into())
     }
 
-    /// Writes a scatter list to an entry, from segment `first` on. The list must fit.
+    /// The byte at which an entry starts, before it wraps.
+    #[inline(always)]
+    pub fn start_of(self, entry: u32) -> usize {
+        (entry as usize).wrapping_shl(self.log_stride().into())
+    }
+
+    /// Writes a scatter list to the entry at byte `start`, from segment `first` on. It must fit.
     #[inline(always)]
     pub fn put_list(
         self,
         ring: &mut RingAccess<'_>,
-        entry: u32,
+        start: usize,
         first: usize,
         list: &[impl ListEntry],
     ) {
-        let start = (entry as usize).wrapping_shl(self.log_stride().into());
         let position = |index: usize| start | first.wrapping_add(index).wrapping_mul(SEGMENT);
         match list {
             [only] => ring.store(position(0), only.segment()),
@@ -130,6 +135,7 @@ impl<P: Platform> ReceiveRing<P> {
             ring: self.ring.access(),
             shape: self.shape,
             head: self.head,
+            start: self.shape.start_of(self.head),
             limit: self.tail.wrapping_add(self.room),
             published: &mut self.head,
             record: &mut self.record,
@@ -203,6 +209,8 @@ pub struct ReceiveBatch<'a, P: Platform> {
     ring: RingAccess<'a>,
     shape: ReceiveShape,
     head: u32,
+    /// The byte at which `head`'s entry starts, kept beside it to spare each post a shift.
+    start: usize,
     limit: u32,
     published: &'a mut u32,
     record: &'a mut RecordWord<P>,
@@ -222,7 +230,9 @@ impl<P: Platform> ReceiveBatch<'_, P> {
         if position == self.limit || list.len() > self.shape.segments() {
             return None;
         }
-        self.shape.put_list(&mut self.ring, position, 0, list);
+        let start = self.ring.wrap::<DataSegment>(self.start);
+        self.shape.put_list(&mut self.ring, start, 0, list);
+        self.start = start.wrapping_add(self.shape.start_of(1));
         self.head = position.wrapping_add(1);
         Some(position)
     }

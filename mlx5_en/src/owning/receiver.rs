@@ -54,9 +54,9 @@ impl<P: Platform> Receiver<P> {
         self.poll(
             most,
             #[inline(always)]
-            |mut buffer, received| {
-                each(&mut buffer, received);
-                Some(buffer)
+            |place, received| {
+                each(place.as_mut()?.first(received.bytes())?, received);
+                Some(())
             },
         )
     }
@@ -68,40 +68,35 @@ impl<P: Platform> Receiver<P> {
         self.poll(
             most,
             #[inline(always)]
-            |buffer, received| {
-                each(buffer, received);
-                None
+            |place, received| {
+                each(place.take_if(|buffer| buffer.set_len(received.bytes()).is_ok())?, received);
+                Some(())
             },
         )
     }
 
+    /// `each` may take the buffer from its place, and says whether it has passed the frame on.
     #[inline(always)]
     fn poll(
         &mut self,
         most: u32,
-        mut each: impl FnMut(Buffer<P>, Received) -> Option<Buffer<P>>,
+        mut each: impl FnMut(&mut Option<Buffer<P>>, Received) -> Option<()>,
     ) -> u32 {
         let mut frames = 0u32;
         let pool = &mut self.pool;
-        // SAFETY: a buffer stays only when it may, and our callers return none but the one that
-        // they were given.
+        // SAFETY: a buffer stays only when it may, and our callers put no other in its place.
         unsafe {
             self.raw.receive_or_keep(
                 most,
                 #[inline(always)]
-                |mut buffer, outcome, may_stay| {
-                    let spare = match outcome {
-                        Ok(received) if buffer.set_len(received.bytes()).is_ok() => {
-                            frames = frames.wrapping_add(1);
-                            each(buffer, received)?
-                        }
-                        _ => buffer,
-                    };
-                    if may_stay {
-                        return Some(spare);
+                |place, outcome, may_stay| {
+                    if outcome.is_ok_and(|received| each(place, received).is_some()) {
+                        frames = frames.wrapping_add(1);
                     }
-                    pool.put(spare);
-                    None
+                    if let Some(spare) = place.take_if(|_| !may_stay) {
+                        pool.put(spare);
+                    }
+                    place.is_some()
                 },
             )
         };

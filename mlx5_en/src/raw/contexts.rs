@@ -6,7 +6,7 @@ use mlx5_core::heap::Wheel;
 use mlx5_core::{Device, Platform, Result};
 
 /// A place for each entry of a ring. What is still in one at the end is leaked, not dropped.
-pub struct Contexts<P: Platform, T>(Wheel<Option<ManuallyDrop<T>>, P::Allocator>);
+pub struct Contexts<P: Platform, T>(Wheel<ManuallyDrop<Option<T>>, P::Allocator>);
 
 impl<P: Platform, T> Contexts<P, T> {
     pub fn new(device: &Device<P>, entries: u32) -> Result<Self> {
@@ -16,12 +16,12 @@ impl<P: Platform, T> Contexts<P, T> {
     /// The place is empty unless a batch was abandoned, and then its context is leaked with it.
     #[inline(always)]
     pub fn put(&mut self, position: u32, context: T) {
-        *self.0.at(position as usize) = Some(ManuallyDrop::new(context));
+        *self.0.at(position as usize) = ManuallyDrop::new(Some(context));
     }
 
     #[inline(always)]
-    pub fn take(&mut self, position: u32) -> Option<T> {
-        self.0.at(position as usize).take().map(ManuallyDrop::into_inner)
+    pub fn at(&mut self, position: u32) -> &mut Option<T> {
+        self.0.at(position as usize)
     }
 
     /// Takes the contexts from `first` to before `end`, and returns their count. The later blocks
@@ -35,7 +35,7 @@ impl<P: Platform, T> Contexts<P, T> {
             for place in places {
                 if let Some(context) = place.take() {
                     count = count.wrapping_add(1);
-                    each(ManuallyDrop::into_inner(context));
+                    each(context);
                 }
             }
         }

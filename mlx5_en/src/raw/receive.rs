@@ -132,30 +132,33 @@ impl<P: Platform, T> RawReceiver<P, T> {
     /// other buffers come back as [`Fault::Flushed`], beyond `most` and uncounted.
     #[inline(always)]
     pub fn receive(&mut self, most: u32, mut each: impl FnMut(T, Result<Received, Fault>)) -> u32 {
-        // SAFETY: no context is returned.
+        // SAFETY: no context is left in its place.
         unsafe {
             self.receive_or_keep(
                 most,
                 #[inline(always)]
-                |context, outcome, _| {
-                    each(context, outcome);
-                    None
+                |place, outcome, _| {
+                    if let Some(context) = place.take() {
+                        each(context, outcome);
+                    }
+                    false
                 },
             )
         }
     }
 
     /// [`receive`](Self::receive), where `each` also learns whether the buffer may stay in the
-    /// ring for another frame, which costs less than posting it. For that it returns the context.
+    /// ring for another frame, which costs less than posting it. For that it leaves the context in
+    /// its place, and returns `true`.
     ///
     /// # Safety
     ///
-    /// `each` returns a context only when it may, and then as for [`Refill::push`] of that buffer.
+    /// `each` does that only when it may, and then as for [`Refill::push`] of that buffer.
     #[inline(always)]
     pub(crate) unsafe fn receive_or_keep(
         &mut self,
         most: u32,
-        mut each: impl FnMut(T, Result<Received, Fault>, bool) -> Option<T>,
+        mut each: impl FnMut(&mut Option<T>, Result<Received, Fault>, bool) -> bool,
     ) -> u32 {
         const FRAME: u8 = OwnerByte::new().with_opcode(cqe_opcode::SEND).into_bits();
         const KIND: u8 = OwnerByte::new().with_opcode(0xf).with_format(3).into_bits();
@@ -176,7 +179,7 @@ impl<P: Platform, T> RawReceiver<P, T> {
                     rarely();
                     return misplaced = misplaced.wrapping_add(1);
                 };
-                let Some(context) = contexts.take(position) else { return };
+                let place @ Some(_) = contexts.at(position) else { return };
                 let frame = Received::decode(&entry);
                 let outcome = if entry.last_byte() & KIND == FRAME
                     && frame.bytes().wrapping_sub(ETHERNET) <= lengths
@@ -191,8 +194,7 @@ impl<P: Platform, T> RawReceiver<P, T> {
                     Err(fault)
                 };
                 let may_stay = outcome.is_ok() && ring.outstanding() == but_one;
-                if let Some(context) = each(context, outcome, may_stay) {
-                    contexts.put(position, context);
+                if each(place, outcome, may_stay) {
                     // SAFETY: the entry names the buffer that the caller has promised again.
                     unsafe { ring.post_again() };
                     kept = true;
@@ -215,8 +217,8 @@ impl<P: Platform, T> RawReceiver<P, T> {
         if self.supervisor.needs_attention() && (entries < most || misplaced > 0) {
             let oldest = self.ring.oldest();
             for step in 0..self.recover() {
-                if let Some(context) = self.contexts.take(oldest.wrapping_add(step)) {
-                    each(context, Err(Fault::Flushed), false);
+                if let place @ Some(_) = self.contexts.at(oldest.wrapping_add(step)) {
+                    each(place, Err(Fault::Flushed), false);
                 }
             }
         }

@@ -73,19 +73,11 @@ impl<B, A: Allocator + Clone> Ledger<B, A> {
         ended.wrapping_sub(*oldest)
     }
 
-    /// For the requests of one batch.
+    /// The places for the ids and the buffers of one batch's requests.
     #[inline(always)]
-    pub fn open(&mut self, ended: u32) -> Entries<'_, B, A> {
+    pub fn open(&mut self, ended: u32) -> (&mut Wheel<u64, A>, Holder<'_, B, A>) {
         let Self { ids, lone, oldest, lists, is_untidy } = self;
-        Entries {
-            ids: ids.access(),
-            lone: lone.access(),
-            lists,
-            is_untidy,
-            has_buffers: false,
-            oldest,
-            ended,
-        }
+        (ids, Holder { lone: lone.access(), lists, is_untidy, has_buffers: false, oldest, ended })
     }
 
     /// Takes the oldest buffer whose request has ended.
@@ -123,9 +115,8 @@ impl<B, A: Allocator + Clone> Ledger<B, A> {
     }
 }
 
-/// Writes to a [`Ledger`], with what it needs for that in registers.
-pub(crate) struct Entries<'a, B, A: Allocator> {
-    ids: WheelAccess<'a, u64>,
+/// Adds buffers to a [`Ledger`], with what it needs for that in registers.
+pub(crate) struct Holder<'a, B, A: Allocator> {
     lone: WheelAccess<'a, Option<B>>,
     lists: &'a mut Fifo<(u32, B), A>,
     is_untidy: &'a mut bool,
@@ -134,13 +125,7 @@ pub(crate) struct Entries<'a, B, A: Allocator> {
     ended: u32,
 }
 
-impl<B, A: Allocator> Entries<'_, B, A> {
-    /// Notes the id of the request at `position`.
-    #[inline(always)]
-    pub fn name(&mut self, position: u32, id: u64) {
-        *self.ids.at(position as usize) = id;
-    }
-
+impl<B, A: Allocator> Holder<'_, B, A> {
     /// Keeps the buffers of the request at `position`.
     #[inline(always)]
     pub fn hold<L: AsRef<[B]> + IntoIterator<Item = B>>(&mut self, position: u32, buffers: L) {
@@ -210,12 +195,12 @@ mod tests {
                         }
                         if step < 3 {
                             // A batch that is forgotten, whose position the next one has again.
-                            ledger.open(ended).hold(next, vec![u32::MAX; step.min(width).into()]);
+                            ledger.open(ended).1.hold(next, vec![u32::MAX; step.min(width).into()]);
                             prop_assert_eq!(ledger.waiting(ended, next).unwrap_or(waiting), waiting);
                         }
                         let list = (serial..).take(buffers);
                         if buffers > 0 || step < 8 {
-                            ledger.open(ended).hold(next, Vec::from_iter(list.clone()));
+                            ledger.open(ended).1.hold(next, Vec::from_iter(list.clone()));
                         }
                         model.extend(list.map(|buffer| (buffer, count.into())));
                         (count, serial) = (count + size, serial + buffers as u32);

@@ -68,5 +68,5 @@ impl<L> From<Rejected<L>> for Error {
 /// The ids and buffers of a queue's requests.
 pub(crate) type Ledger<P> = ledger::Ledger<Buffer<P>, <P as Host>::Allocator>;
 
-/// Those that a batch adds.
-pub(crate) type Entries<'a, P> = ledger::Entries<'a, Buffer<P>, <P as Host>::Allocator>;
+/// Keeps those buffers that a batch posts.
+pub(crate) type Holder<'a, P> = ledger::Holder<'a, Buffer<P>, <P as Host>::Allocator>;

@@ -2,11 +2,12 @@
 
 #![allow(unsafe_code)]
 
+use mlx5_core::heap::WheelAccess;
 use mlx5_core::queue::{ListEntry, ReceiveBatch, ReceiveRing, Sge};
 use mlx5_core::{Device, Platform, Result};
 
 use crate::cq::Tag;
-use crate::posting::{Entries, Ledger};
+use crate::posting::{Holder, Ledger};
 use crate::{Buffer, BufferList, Completion, PostError, Rejected};
 
 /// The receive queue of a QP.
@@ -44,8 +45,8 @@ impl<P: Platform> ReceiveQueue<P> {
         }
         let (widest, ended) = (self.ring.shape().segments(), self.ring.oldest());
         let batch = self.ring.batch();
-        let entries = self.ledger.open(ended);
-        Receives { batch, entries, widest }
+        let (ids, holder) = self.ledger.open(ended);
+        Receives { batch, ids: ids.access(), holder, widest }
     }
 
     /// Ends the request that `completion` names and returns its id; `None` if the completion is
@@ -96,7 +97,8 @@ impl<P: Platform> ReceiveQueue<P> {
 /// [`ReceiveQueue::complete`].
 pub struct Receives<'a, P: Platform> {
     batch: ReceiveBatch<'a, P>,
-    entries: Entries<'a, P>,
+    ids: WheelAccess<'a, u64>,
+    holder: Holder<'a, P>,
     widest: usize,
 }
 
@@ -108,7 +110,7 @@ impl<P: Platform> Receives<'_, P> {
         // SAFETY: a buffer's key reaches only memory that stays allocated as long as the key, and
         // that is never borrowed as a slice.
         match unsafe { self.post_list(id, buffers.as_ref()) } {
-            Ok(()) => self.entries.hold(position, buffers),
+            Ok(()) => self.holder.hold(position, buffers),
             Err(error) => return Err(Rejected { error, buffers }),
         }
         Ok(())
@@ -138,7 +140,7 @@ impl<P: Platform> Receives<'_, P> {
         } else {
             PostError::Full
         })?;
-        self.entries.name(position, id);
+        *self.ids.at(position as usize) = id;
         Ok(())
     }
 }

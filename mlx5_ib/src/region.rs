@@ -67,7 +67,6 @@ struct Parts<P: Platform> {
     /// Made when the length is set, so that a post only copies it. As the first field it does not
     /// straddle two cache lines.
     segment: DataSegment,
-    address: u64,
     memory: DmaBuffer<P>,
     key: Shared<Mkey<P>, P::Allocator>,
 }
@@ -78,7 +77,7 @@ impl<P: Platform> Buffer<P> {
     fn new(memory: DmaBuffer<P>, key: Shared<Mkey<P>, P::Allocator>) -> Result<Self> {
         let segment = Sge::new(0, memory.len() as u32, key.key()).ok_or(EMPTY)?.segment();
         let allocator = key.object().device().allocator();
-        Boxed::new(Parts { segment, address: 0, memory, key }, allocator).map(Self)
+        Boxed::new(Parts { segment, memory, key }, allocator).map(Self)
     }
 
     /// The bytes that it has room for.
@@ -95,7 +94,8 @@ impl<P: Platform> Buffer<P> {
     #[inline]
     pub fn set_posted_len(&mut self, len: usize) -> Result<()> {
         Error::check_range("the length of a buffer", len as u64, 1, self.capacity() as u32)?;
-        let entry = Sge::new(self.0.address, len as u32, self.0.key.key()).ok_or(EMPTY)?;
+        let entry =
+            Sge::new(self.0.segment.address.get(), len as u32, self.0.key.key()).ok_or(EMPTY)?;
         self.0.segment = entry.segment();
         Ok(())
     }
@@ -116,7 +116,7 @@ impl<P: Platform> Buffer<P> {
         let mut front = Self(Boxed::new(front, Boxed::allocator(&self.0).clone())?);
         front.0.memory = self.0.memory.split_front(len)?;
         front.set_posted_len(len)?;
-        self.0.address = self.0.address.wrapping_add(len as u64);
+        self.0.segment.address = self.0.segment.address.get().wrapping_add(len as u64).into();
         self.set_posted_len(self.capacity())?;
         Ok(front)
     }
@@ -135,7 +135,7 @@ impl<P: Platform> Buffer<P> {
 
     /// How a peer names the first byte. The key reaches the whole region.
     pub fn remote(&self) -> Remote {
-        Remote { address: self.0.address, rkey: self.0.key.key() }
+        Remote { address: self.0.segment.address.get(), rkey: self.0.key.key() }
     }
 
     pub(crate) fn memory(&self) -> &DmaBuffer<P> {

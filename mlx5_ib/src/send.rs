@@ -2,14 +2,14 @@
 
 #![allow(unsafe_code)]
 
-use mlx5_core::heap::Fifo;
+use mlx5_core::heap::{Fifo, Wheel};
 use mlx5_core::queue::{ListEntry, SendBatch, SendRing, Sge, rarely};
 use mlx5_core::{Device, MLX5_CAP_GEN, Platform, Result};
 use mlx5_ifc::ring::FlagsWord;
 
 use crate::cq::Tag;
 use crate::fast_region::{KeyChange, SharedKeys};
-use crate::posting::{Entries, Ledger};
+use crate::posting::{Holder, Ledger};
 use crate::request::{Data, class};
 use crate::{
     Buffer, BufferList, Completion, FastRegion, Operation, PostError, Rejected, SendFlags,
@@ -105,10 +105,11 @@ impl<P: Platform> SendQueue<P> {
         }
         let ended = self.ring.oldest();
         let batch = self.ring.batch();
-        let entries = self.ledger.open(ended);
+        let (ids, holder) = self.ledger.open(ended);
         Sends {
             batch,
-            entries,
+            ids,
+            holder,
             limits: self.limits,
             allowed: self.allowed,
             fenced: &mut self.fenced,
@@ -185,7 +186,9 @@ impl<P: Platform> SendQueue<P> {
 /// [`SendQueue::complete`].
 pub struct Sends<'a, P: Platform> {
     batch: SendBatch<'a, P>,
-    entries: Entries<'a, P>,
+    /// Not a `WheelAccess`, for which a post has no registers left.
+    ids: &'a mut Wheel<u64, P::Allocator>,
+    holder: Holder<'a, P>,
     limits: SendLimits,
     allowed: u8,
     fenced: &'a mut u64,
@@ -206,7 +209,7 @@ impl<P: Platform> Sends<'_, P> {
         // SAFETY: a buffer's key reaches only memory that stays allocated as long as the key, and
         // that is never borrowed as a slice.
         match unsafe { self.post_data(id, operation, flags, Data::List(buffers.as_ref())) } {
-            Ok(()) => self.entries.hold(position, buffers),
+            Ok(()) => self.holder.hold(position, buffers),
             Err(error) => return Err(Rejected { error, buffers }),
         }
         Ok(())
@@ -287,7 +290,7 @@ impl<P: Platform> Sends<'_, P> {
         let position =
             self.batch.lend(|batch| unsafe { change.post(batch, flags) }).ok_or(PostError::Full)?;
         *self.fenced = self.batch.next_position().into();
-        self.entries.name(position, id);
+        *self.ids.at(position as usize) = id;
         Ok(position)
     }
 
@@ -345,7 +348,7 @@ impl<P: Platform> Sends<'_, P> {
         let flags = Self::flags(flags, self.is_fenced());
         // SAFETY: the caller's promise is passed on.
         let position = unsafe { operation.post(&mut self.batch, flags, data) }?;
-        self.entries.name(position, id);
+        *self.ids.at(position as usize) = id;
         Ok(())
     }
 }

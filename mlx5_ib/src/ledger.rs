@@ -10,7 +10,7 @@ use mlx5_core::heap::{Fifo, Wheel, WheelAccess};
 use mlx5_core::host::Allocator;
 use mlx5_core::queue::rarely;
 
-/// An entry for each position of a ring.
+/// The id and the buffers of each position of a ring.
 ///
 /// Each method's `ended` is the ring's first position whose request has not ended, and `next` is the
 /// position after its newest request.

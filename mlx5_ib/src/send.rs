@@ -64,6 +64,7 @@ impl<P: Platform> Drop for Registrations<P> {
 }
 
 impl<P: Platform> SendQueue<P> {
+    #[inline(never)]
     pub(crate) fn new(
         device: &Device<P>,
         ring: SendRing<P>,

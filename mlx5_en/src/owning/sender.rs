@@ -44,6 +44,8 @@ impl<P: Platform> Default for SenderConfig<'_, P> {
     }
 }
 
+type BoxedQueue<P> = HostBox<P, Queue<P>>;
+
 struct Queue<P: Platform> {
     raw: RawSender<P, ()>,
     /// The buffer of each outstanding frame, with room for as many as the ring can have. They move
@@ -76,7 +78,7 @@ enum RunEnd {
 /// Frames are [pushed](Self::push) one by one, and leave when they are [flushed](Self::flush).
 pub struct Sender<P: Platform> {
     /// By priority, or just one.
-    queues: HostBox<P, [Option<HostBox<P, Queue<P>>>]>,
+    queues: HostBox<P, [Option<BoxedQueue<P>>]>,
     pool: Pool<P>,
     prioritizer: Prioritizer<P>,
     /// A bit for each queue that may have frames outstanding, so that the rest cost nothing.
@@ -118,7 +120,7 @@ fn create_queue<P: Platform>(
     interface: &Ethernet<P>,
     config: &SendConfig<'_, P>,
     pool: &Pool<P>,
-) -> Result<HostBox<P, Queue<P>>> {
+) -> Result<BoxedQueue<P>> {
     let sent = Fifo::new(config.blocks as usize, interface.device().allocator())?;
     let raw = RawSender::create(interface, config, Some(&pool.allocation))?;
     Boxed::new(Queue { raw, sent }, interface.device().allocator())

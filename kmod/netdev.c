@@ -34,6 +34,8 @@ struct mlx5rs_netdev {
 	struct mlx5rs_nic *nic;
 	struct mlx5rs_nic_info info;
 	u32 mbps;
+	/* The queues are being made anew, and the stack keeps its packets meanwhile. */
+	bool holding;
 
 	struct workqueue_struct *workqueue;
 	struct delayed_work periodic_service, requested_service;
@@ -196,10 +198,11 @@ static void stack_reclaimed(void *priv, u16 index, bool has_room)
 {
 	struct channel *channel = channel_of(priv, index);
 	struct netdev_queue *queue = queue_of(priv, index);
+	struct mlx5rs_netdev *owner = priv;
 
 	netdev_tx_completed_queue(queue, channel->done_packets, channel->done_bytes);
 	channel->done_packets = channel->done_bytes = 0;
-	if (has_room && netif_tx_queue_stopped(queue))
+	if (has_room && netif_tx_queue_stopped(queue) && !READ_ONCE(owner->holding))
 		netif_tx_wake_queue(queue);
 }
 
@@ -414,6 +417,20 @@ static struct mlx5rs_nic_settings settings_of(const struct net_device *dev)
 	return settings;
 }
 
+/* For a change that makes the queues anew. */
+static int reshape(struct net_device *dev, const struct mlx5rs_nic_settings *settings)
+{
+	struct mlx5rs_netdev *priv = netdev_priv(dev);
+	int err;
+
+	WRITE_ONCE(priv->holding, true);
+	netif_tx_disable(dev);
+	err = mlx5rs_nic_configure(priv->nic, settings);
+	WRITE_ONCE(priv->holding, false);
+	netif_tx_wake_all_queues(dev);
+	return err;
+}
+
 static int open_interface(struct net_device *dev)
 {
 	netif_tx_start_all_queues(dev);
@@ -451,7 +468,7 @@ static int change_mtu(struct net_device *dev, int mtu)
 	int err;
 
 	settings.mtu = mtu;
-	err = mlx5rs_nic_configure(nic_of(dev), &settings);
+	err = reshape(dev, &settings);
 	if (!err)
 		WRITE_ONCE(dev->mtu, mtu);
 	return err;
@@ -584,7 +601,7 @@ static int set_ringparam(struct net_device *dev, struct ethtool_ringparam *rings
 
 	settings.receive_queue = rings->rx_pending;
 	settings.send_queue = rings->tx_pending;
-	return mlx5rs_nic_configure(nic_of(dev), &settings);
+	return reshape(dev, &settings);
 }
 
 static void get_channels(struct net_device *dev, struct ethtool_channels *channels)
@@ -599,10 +616,10 @@ static int set_channels(struct net_device *dev, struct ethtool_channels *channel
 	int err;
 
 	settings.channels = channels->combined_count;
-	err = mlx5rs_nic_configure(nic_of(dev), &settings) ?:
+	err = reshape(dev, &settings) ?:
 	      netif_set_real_num_queues(dev, settings.channels, settings.channels);
 	if (err)
-		mlx5rs_nic_configure(nic_of(dev), &old);
+		reshape(dev, &old);
 	return err;
 }
 

@@ -140,6 +140,8 @@ impl<P: Platform, S: Stack> Nic<P, S> {
     pub(super) fn stop_channel(&self, index: u16) {
         let Some(channel) = self.channel(index) else { return };
         self.stack.pause(index);
+        // What has been sent since the last poll is not dropped.
+        self.with_sender(index, channel, |sender| self.reclaim(index, channel, sender));
         let (polled, mut sender) = (channel.polled.lock().take(), None);
         self.stack.with_sends_locked(index, || sender = channel.sender.lock().take());
         if let Some(mut sender) = sender {

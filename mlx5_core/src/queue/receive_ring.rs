@@ -56,7 +56,7 @@ impl ReceiveShape {
 
     /// The size of the ring.
     pub fn bytes(self) -> usize {
-        (self.entries() as usize).wrapping_shl(self.log_stride().into())
+        self.start_of(self.entries())
     }
 
     /// The byte at which an entry starts, before it wraps.

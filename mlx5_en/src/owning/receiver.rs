@@ -20,6 +20,23 @@ pub struct Receiver<P: Platform> {
     pool: Pool<P>,
 }
 
+/// A buffer that the host is looking at. It goes to the pool unless it stays in the ring, so that a
+/// host that unwinds does not lose it.
+struct Loan<'a, P: Platform> {
+    place: &'a mut Option<Buffer<P>>,
+    pool: &'a mut Pool<P>,
+    stays: bool,
+}
+
+impl<P: Platform> Drop for Loan<'_, P> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(spare) = self.place.take_if(|_| !self.stays) {
+            self.pool.put(spare);
+        }
+    }
+}
+
 impl<P: Platform> Ethernet<P> {
     /// Makes a receive queue with its buffers, all in one DMA allocation. It gets an even share of
     /// the flows.
@@ -90,12 +107,12 @@ impl<P: Platform> Receiver<P> {
                 most,
                 #[inline(always)]
                 |place, outcome, may_stay| {
-                    if outcome.is_ok_and(|received| each(place, received).is_some()) {
+                    let mut loan = Loan { place, pool, stays: false };
+                    if outcome.is_ok_and(|received| each(loan.place, received).is_some()) {
                         frames = frames.wrapping_add(1);
                     }
-                    if let Some(spare) = place.take_if(|_| !may_stay) {
-                        pool.put(spare);
-                    }
+                    loan.stays = may_stay;
+                    drop(loan);
                     place.is_some()
                 },
             )

@@ -278,3 +278,24 @@ fn a_burst_that_panics_is_not_counted_among_the_frames_after_it() {
     assert_eq!((rig.sent(), sender.reclaim()), (vec![padded(&short); 2], 2));
     rig.finish(sender);
 }
+
+#[test]
+fn a_receiver_whose_host_panics_keeps_all_its_buffers() {
+    let frames: Vec<_> = (0..4).map(|seed| plain(CARD, 64, seed)).collect();
+    for good in 0..frames.len() {
+        let rig = Rig::new(Profile::Cx6dx);
+        let mut receiver = rig.receiver(4);
+        frames.iter().for_each(|frame| rig.inject(frame));
+        let mut left = 0..good;
+        let receive = AssertUnwindSafe(|| receiver.receive(4, |_, _| _ = left.next().unwrap()));
+        assert!(catch_unwind(receive).is_err());
+
+        // The frames behind the panic are lost, and the next one may be too.
+        drain(&mut receiver);
+        rig.deliver(&mut receiver, &frames[0]);
+        frames.iter().for_each(|frame| rig.inject(frame));
+        let arrived: Vec<_> = drain(&mut receiver).into_iter().map(|frame| frame.0).collect();
+        assert_eq!(arrived, frames, "after {good} good frames");
+        rig.finish(receiver);
+    }
+}

@@ -152,13 +152,12 @@ impl<P: Platform> CounterReader<P> {
 
     /// Finishes a reading. May sleep.
     pub fn read(&mut self) -> Result<&Counters> {
-        const PAUSE: core::time::Duration = core::time::Duration::from_micros(100);
         while self.poll()?.is_pending() {
-            if self.pending.is_none() {
+            match &mut self.pending {
+                Some(pending) => self.device.wait_for(pending),
                 // No slot is free. A command waits for one, and gives up if the queue is stuck.
-                mlx5_core::Commands::call(&self.device, &nop_in::request())?;
+                None => _ = mlx5_core::Commands::call(&self.device, &nop_in::request())?,
             }
-            self.device.platform().wait(&core::sync::atomic::AtomicU32::new(0), 0, PAUSE);
         }
         Ok(&self.counters)
     }

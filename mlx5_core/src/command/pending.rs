@@ -31,11 +31,24 @@ impl<P: Platform> Pending<P> {
 
     /// Looks for the reply, and copies it to `output`, which has the submitted length. A refusal
     /// or a timeout is an error. Never sleeps.
+    ///
+    /// Between polls the host has to [maintain](crate::Device::maintain) the card, or else
+    /// [wait](crate::Device::wait_for): only those notice that it has died or needs pages.
     pub fn poll(&mut self, output: &mut [u8]) -> Poll<Result<()>> {
         match self.poll_delivery(output) {
             Some(delivered) => Poll::Ready(delivered.and_then(|()| self.summary.check(output))),
             None => Poll::Pending,
         }
+    }
+
+    /// Sleeps until a poll would be ready, and calls `meanwhile` before each sleep.
+    pub(crate) fn wait(&mut self, meanwhile: &mut dyn FnMut()) {
+        self.queue.wait_for(meanwhile, || {
+            let is_open = self.queue.bus().platform().now() < self.deadline
+                && self.taken.as_mut().is_some_and(|taken| taken.slot.is_with_card())
+                && self.queue.check_running().is_ok();
+            (!is_open).then_some(())
+        });
     }
 
     /// [`poll`](Self::poll) without a look at firmware's status.

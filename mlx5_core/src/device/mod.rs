@@ -266,6 +266,12 @@ impl<P: Platform> Device<P> {
         self.0.queue.submit(input, output_len)
     }
 
+    /// Waits until [`Pending::poll`] is ready, as any other command waits: it watches the card's
+    /// health and answers page requests. May sleep.
+    pub fn wait_for(&self, pending: &mut Pending<P>) {
+        pending.wait(&mut || _ = self.serve_pages());
+    }
+
     /// The running firmware's release. Never sleeps.
     pub fn firmware_version(&self) -> FirmwareVersion {
         self.0.queue.registers().firmware_version()

@@ -43,7 +43,7 @@ enum Step {
     Start,
 }
 
-/// The commands of one restart. Nothing here sleeps.
+/// The commands of one restart. Only [`finish`](Self::finish) sleeps.
 pub struct Restart<P: Platform> {
     queue: WorkQueue,
     step: Step,
@@ -87,9 +87,12 @@ impl<P: Platform> Restart<P> {
         }
     }
 
-    /// Whether a command is still with the card. This ends the restart: it takes the reply.
-    pub fn is_in_flight(&mut self) -> bool {
-        self.reply().is_pending()
+    /// Ends the restart, and waits for the command that is with the card. May sleep.
+    pub fn finish(&mut self, device: &Device<P>) {
+        if let Some(pending) = &mut self.pending {
+            device.wait_for(pending);
+            let _ = self.reply();
+        }
     }
 
     unsafe fn run(&mut self, device: &Device<P>) -> Result<Progress> {

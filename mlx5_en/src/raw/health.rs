@@ -2,7 +2,6 @@
 
 #![allow(unsafe_code)]
 
-use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::time::Duration;
 
@@ -155,9 +154,7 @@ impl<P: Platform> Supervisor<P> {
         let common = &self.attached.common;
         // A command that is still to run could meet a new queue with this one's number.
         if let State::Recovering { restart, .. } = &mut *self.state {
-            while restart.is_in_flight() {
-                common.device.platform().wait(&AtomicU32::new(0), 0, Duration::from_millis(1));
-            }
+            restart.finish(&common.device);
         }
         let ended = self.attached.end();
         self.enter(ended.map_or_else(State::Broken, |()| State::Flushed(Error::Closed)));

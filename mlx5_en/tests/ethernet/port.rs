@@ -6,7 +6,7 @@ use std::time::Duration;
 use mlx5_core::{Device, Platform};
 use mlx5_en::*;
 use mlx5_ifc::{Layout, RegisterId, access_register_in, access_register_out, ptys_reg};
-use mlx5_sim::{Action, Profile, Sim};
+use mlx5_sim::{Action, Fault, Profile, Sim};
 
 use crate::frames::*;
 use crate::rig::*;
@@ -68,6 +68,17 @@ fn reading_counters_ends_when_no_command_slot_comes_free() {
     assert_eq!(reader.read().err(), Some(mlx5_core::Error::Busy));
     drop(slots);
     assert!(reader.read().is_ok());
+    rig.finish(reader);
+}
+
+#[test]
+fn reading_counters_answers_page_requests() {
+    let rig = Rig::new(Profile::Cx6dx);
+    let mut reader = rig.ethernet.counter_reader().unwrap();
+    rig.sim.inject(Fault::Delay(Duration::from_millis(5)));
+    rig.sim.card(|card| card.request_pages(9));
+    reader.read().unwrap();
+    assert_eq!(rig.sim.snapshot().pages_wanted, 0);
     rig.finish(reader);
 }
 

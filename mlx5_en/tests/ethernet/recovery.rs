@@ -5,7 +5,7 @@ use std::time::Duration;
 use mlx5_core::{Error, Event, Platform};
 use mlx5_en::*;
 use mlx5_ifc::{Opcode, Status};
-use mlx5_sim::{Action, Profile, QueueState, Sim};
+use mlx5_sim::{Action, Fault, Profile, QueueState, Sim};
 
 use crate::frames::*;
 use crate::rig::*;
@@ -152,6 +152,23 @@ fn a_queue_is_destroyed_only_after_its_last_command() {
     sender.destroy().unwrap();
     receiver.destroy().unwrap();
     rig.sim.advance(Duration::from_secs(1));
+    rig.finish(());
+}
+
+#[test]
+fn the_wait_for_that_command_ends_when_the_card_dies() {
+    let rig = Rig::new(Profile::Cx6dx);
+    let mut sender = rig.sender(8, 256);
+    fail_sender(&rig);
+    push(&mut sender, &plain(PEER, 64, 0)).unwrap();
+    sender.flush();
+    rig.sim.inject(Fault::Hold);
+    sender.reclaim();
+    assert_eq!(sender.health(), Health::Recovering);
+    rig.sim.inject(Fault::Fatal(1));
+    let start = rig.sim.now();
+    sender.destroy().unwrap();
+    assert!(rig.sim.now() - start < Duration::from_secs(1));
     rig.finish(());
 }
 

@@ -21,7 +21,10 @@ impl<P: Platform, S: Stack> Nic<P, S> {
             return;
         }
         let device = self.function.device();
-        let upkeep = state.ethernet().map_or_else(|_| device.maintain(), |it| it.maintain());
+        // `maintain` would reset a failed card, which can take a minute, with the link still up.
+        let upkeep = device
+            .check_health()
+            .and_then(|()| state.ethernet().map_or_else(|_| device.maintain(), |it| it.maintain()));
         let events = self.take_events(&mut state, &device);
         let outcome = match device.failure() {
             Some(failure) => self.recover(&mut state, &device, failure),

@@ -882,7 +882,7 @@ void mlx5rs_nic_timed_out(const struct mlx5rs_nic *nic, uint16_t channel);
 void mlx5rs_nic_get_settings(const struct mlx5rs_nic *nic, struct mlx5rs_nic_settings *settings);
 
 // Changes the settings, or after a failure returns to the old ones. A new MTU, count of channels or
-// size of queue makes the queues anew, and frames are dropped meanwhile.
+// size of queue makes the queues anew, and new frames are refused meanwhile.
 int mlx5rs_nic_configure(const struct mlx5rs_nic *nic, const struct mlx5rs_nic_settings *settings);
 
 // Replaces the filter. With more addresses than the card can hold, it accepts every group, or every

@@ -211,7 +211,7 @@ pub extern "C" fn mlx5rs_nic_get_settings(nic: &mlx5rs_nic, settings: &mut Maybe
 }
 
 /// Changes the settings, or after a failure returns to the old ones. A new MTU, count of channels or
-/// size of queue makes the queues anew, and frames are dropped meanwhile.
+/// size of queue makes the queues anew, and new frames are refused meanwhile.
 #[unsafe(no_mangle)]
 pub extern "C" fn mlx5rs_nic_configure(nic: &mlx5rs_nic, settings: &Settings) -> c_int {
     nic.finish(nic.0.configure(settings))

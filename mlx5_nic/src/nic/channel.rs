@@ -3,8 +3,8 @@
 #![allow(unsafe_code)]
 
 use core::mem;
-use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Release;
+use core::sync::atomic::{AtomicBool, AtomicU32};
 use core::time::Duration;
 
 use mlx5_core::heap::Boxed;
@@ -19,6 +19,8 @@ use crate::{Level, Stack};
 
 /// How soon a channel that lacks buffers, or whose queue is restarting, is polled again.
 const RETRY: Duration = Duration::from_millis(10);
+/// How long a channel that stops waits for its frames to leave. A paused link could keep them for ever.
+const DRAIN_MS: u32 = 20;
 
 /// The host keeps each half of a channel to one user, apart from an arming that meets the next poll.
 /// This only makes that safe to rely on, so the data path never waits for it.
@@ -140,8 +142,7 @@ impl<P: Platform, S: Stack> Nic<P, S> {
     pub(super) fn stop_channel(&self, index: u16) {
         let Some(channel) = self.channel(index) else { return };
         self.stack.pause(index);
-        // What has been sent since the last poll is not dropped.
-        self.with_sender(index, channel, |sender| self.reclaim(index, channel, sender));
+        self.drain(index, channel);
         let (polled, mut sender) = (channel.polled.lock().take(), None);
         self.stack.with_sends_locked(index, || sender = channel.sender.lock().take());
         if let Some(mut sender) = sender {
@@ -156,6 +157,23 @@ impl<P: Platform, S: Stack> Nic<P, S> {
             self.insist(&mut || polled.receiver.end(&mut release));
         }
         self.stack.finish(index);
+    }
+
+    /// Takes back the frames that the card has sent, and gives it a moment for the rest.
+    #[inline(never)]
+    fn drain(&self, index: u16, channel: &Channel<P, S>) {
+        for _ in 0..DRAIN_MS {
+            let mut is_sending = false;
+            self.with_sender(index, channel, |sender| {
+                self.reclaim(index, channel, sender);
+                is_sending = !sender.is_idle() && matches!(sender.health(), Health::Working);
+            });
+            // Reading the card's registers also makes the last doorbell arrive.
+            if !is_sending || self.function.device().check_health().is_err() {
+                return;
+            }
+            self.function.platform().wait(&AtomicU32::new(0), 0, Duration::from_millis(1));
+        }
     }
 
     /// Ends a queue. If the card will not, or there is no memory to ask it, only a reset gets the

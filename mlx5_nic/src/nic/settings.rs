@@ -151,7 +151,7 @@ impl<P: Platform, S: Stack> Nic<P, S> {
     }
 
     /// Changes the settings, or after a failure returns to the old ones. A new MTU, count of channels
-    /// or size of queue makes the queues anew, and frames are dropped meanwhile.
+    /// or size of queue makes the queues anew, and new frames are refused meanwhile.
     pub fn configure(&self, wanted: &Settings) -> Result<()> {
         let wanted = self.check(wanted)?;
         let mut state = self.state();

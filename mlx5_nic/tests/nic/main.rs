@@ -2,8 +2,10 @@
 
 mod rig;
 
+use std::time::Duration;
+
 use mlx5_core::ifc::{Opcode, Status};
-use mlx5_core::{Errno, Error};
+use mlx5_core::{Errno, Error, Platform};
 use mlx5_en::{Filter, Mac, SendError};
 use mlx5_nic::{Passed, Room, SelfTestError};
 use mlx5_sim::{Fault, Injection, Profile, Sim, Trust};
@@ -72,6 +74,24 @@ fn settings_change_while_it_runs_and_bad_ones_change_nothing() {
 }
 
 #[test]
+fn queues_that_end_first_get_a_moment_to_send_their_frames() {
+    // Each frame takes 1 ms at the first rate, and 1 s at the second.
+    for (kbps, sent) in [(8000, 5), (8, 1)] {
+        let rig = Rig::up(Profile::Cx6dx);
+        rig.pace_first_channel(kbps);
+        (0..5).for_each(|_| _ = rig.transmit(0, &frame(OTHER, 1000)).unwrap());
+        assert_eq!(rig.statistic("tx_packets_phy"), 1);
+        let start = rig.sim.now();
+        rig.change(|it| it.mtu = 2000).unwrap();
+        assert!(rig.sim.now() - start < Duration::from_millis(100));
+        let counts = ["tx_packets_phy", "tx_queue_dropped"].map(|name| rig.statistic(name));
+        assert_eq!(counts, [sent, 5 - sent]);
+        rig.set_rate(0);
+        rig.remove();
+    }
+}
+
+#[test]
 fn more_addresses_than_the_card_holds_widen_the_filter() {
     let rig = Rig::up(Profile::Cx6dx);
     let groups = Vec::from_iter((0..5000).map(|group| Mac::from_bits(1 << 40 | group)));
@@ -120,6 +140,38 @@ fn a_card_that_dies_comes_back_with_its_settings() {
         assert!(card.cqs.iter().any(|cq| cq.period == 77));
         assert_eq!(rig.seen().log.last().unwrap(), "the card has recovered");
         rig.remove();
+    }
+}
+
+#[test]
+fn no_call_keeps_a_dead_card_from_its_recovery() {
+    let calls: [fn(&Rig); 7] = [
+        |rig| _ = rig.statistic("rx_packets_phy"),
+        |rig| _ = rig.change(|it| it.mtu = 2000),
+        |rig| _ = rig.change(|it| it.receive_us = 5),
+        |rig| _ = rig.nic.set_filter(&Filter { unicast: &[Mac(OTHER)], ..Filter::default() }),
+        |rig| _ = rig.nic.set_dscp_table(&table(10, 1 << 5)),
+        |rig| _ = rig.nic.function().self_test(0),
+        |rig| rig.nic.down(),
+    ];
+    for fault in [Fault::Fatal(1), Fault::Reset, Fault::PciDown] {
+        for (index, call) in calls.iter().enumerate() {
+            let rig = Rig::up(Profile::Cx6dx);
+            rig.sim.inject(fault);
+            let start = rig.sim.now();
+            call(&rig);
+            let waited = rig.sim.now() - start;
+            assert!(
+                waited < Duration::from_secs(1),
+                "call {index} took {waited:?} after {fault:?}"
+            );
+            rig.sim.inject(Fault::PciUp);
+            rig.service();
+            rig.nic.up().unwrap();
+            rig.settle();
+            rig.assert_working();
+            rig.remove();
+        }
     }
 }
 

@@ -12,14 +12,17 @@ use std::sync::{Mutex, MutexGuard, mpsc};
 use std::time::Duration;
 
 use mlx5_core::host::Locked;
+use mlx5_core::ifc::{Command, modify_sq_in, set_pp_rate_limit_in};
 use mlx5_core::platform::Direction;
-use mlx5_core::{Completions, Config, Error, Platform, Result};
+use mlx5_core::{Commands, Completions, Config, Error, Platform, Result};
 use mlx5_en::raw::Frame;
 use mlx5_en::{Link, Received, SendError};
 use mlx5_nic::{Function, Level, Nic, Room, Settings, Stack};
 use mlx5_sim::{Profile, Sim};
 
 pub const CHANNELS: u16 = 2;
+const RATE_INDEX: u16 = 1;
+const READY: u8 = 1;
 
 /// Bytes that are mapped for the card.
 pub struct Mapped {
@@ -212,6 +215,31 @@ impl Rig {
             self.nic.flush(channel);
             room.map_err(|(error, packet)| (error, kernel.unmap(packet)).0)
         })
+    }
+
+    /// Slows a send queue down, behind the driver's back.
+    pub fn pace_first_channel(&self, kbps: u32) {
+        self.set_rate(kbps);
+        let mut request = modify_sq_in::request();
+        request.set_sqn(self.sim.snapshot().sqs[0].number).unwrap();
+        request.set_sq_state(READY).unwrap();
+        request.set_modify_bitmask(1);
+        request.ctx_mut().set_state(READY).unwrap();
+        request.ctx_mut().set_packet_pacing_rate_limit_index(RATE_INDEX);
+        self.run(request.as_ref());
+    }
+
+    /// Sets that queue's entry of the rate table, or with 0 clears it.
+    pub fn set_rate(&self, kbps: u32) {
+        let mut request = set_pp_rate_limit_in::request();
+        request.set_rate_limit_index(RATE_INDEX);
+        request.ctx_mut().set_rate_limit(kbps);
+        self.run(request.as_ref());
+    }
+
+    fn run(&self, input: &[u8]) {
+        // SAFETY: the commands about rates hold no address.
+        unsafe { self.nic.function().device().call_unchecked(input, &mut [0; 16]) }.unwrap();
     }
 
     /// Whether a frame of this length for `to` reaches the stack.

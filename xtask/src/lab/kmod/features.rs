@@ -52,6 +52,7 @@ pub fn queues(guest: &mut Guest, card: &Card) -> Result<()> {
     let all_used = before.iter().zip(&after).all(|(before, after)| after > before);
     ensure!(all_used, "a queue carried none of 40 flows: from {before:?} to {after:?}");
 
+    resize_under_traffic(guest)?;
     for (change, send_queues) in
         [("-L eth0 combined 1", 1), ("-G eth0 rx 100 tx 64", 1), ("-L eth0 combined 2", 2)]
     {
@@ -76,6 +77,21 @@ pub fn queues(guest: &mut Guest, card: &Card) -> Result<()> {
     guest.run("ip link set eth0 up")?;
     network::wait_for_carrier(guest)?;
     network::ping_from_peer(guest)
+}
+
+/// The driver drops none of the frames that are sent while its queues are made anew.
+fn resize_under_traffic(guest: &mut Guest) -> Result<()> {
+    guest.run(&format!(
+        "sent() {{ cat /sys/class/net/eth0/statistics/tx_packets; }}
+         socat -u -b 64 OPEN:/dev/zero UDP-SENDTO:{PEER}:9 &> /dev/null &
+         for size in 256 512 1024; do
+             before=$(sent)
+             until (($(sent) > before + 100)); do sleep 0.05; done
+             ethtool -G eth0 tx $size
+         done
+         kill $!"
+    ))?;
+    Properties::of(guest, "ethtool -S eth0")?.expect(&[("tx_queue_dropped", "0")])
 }
 
 /// A second unicast address and a multicast group both reach the interface.

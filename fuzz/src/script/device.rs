@@ -85,7 +85,11 @@ fn poll_command(world: &mut World, draw: &mut Draw) -> Result<()> {
     if draw.rarely() {
         host.pending.clear();
     }
-    match pending.poll(&mut vec![0; draw.mostly(length as u16).into()]) {
+    let (mut output, waits) = (vec![0; draw.mostly(length as u16).into()], draw.rarely());
+    if waits {
+        host.device.wait_for(&mut pending);
+    }
+    match pending.poll(&mut output) {
         Poll::Ready(outcome) => outcome,
         Poll::Pending => {
             host.pending.push((pending, length));

@@ -8,7 +8,7 @@ use mlx5_core::ifc::{
     Command, Layout, Opcode, Status, destroy_cq_in, nop_in, query_hca_cap_in, query_hca_cap_out,
 };
 use mlx5_core::{Commands, Config, Device, Error, Firmware, Pd, Pending, Platform, Traced};
-use mlx5_sim::{Action, DeliveryError, Profile, Sim};
+use mlx5_sim::{Action, DeliveryError, Fault, Profile, Sim};
 
 use crate::*;
 
@@ -44,6 +44,29 @@ fn all_32_slots_work_at_once_and_complete_in_any_order() {
     }
     drop(pending);
     close(&sim, device);
+}
+
+#[test]
+fn a_wait_lasts_until_the_reply_the_timeout_or_the_failure() {
+    let (sim, device) = open();
+    let cases = [
+        (Fault::Delay(Duration::from_secs(3)), Ok(()), 3),
+        (Fault::Delay(2 * MINUTE), Err(Error::Timeout(Opcode::NOP)), 60),
+        (Fault::PciDown, Err(Error::Gone), 0),
+    ];
+    for (fault, outcome, seconds) in cases {
+        sim.inject(fault);
+        let (start, mut pending) = (sim.now(), submit_nop(&device).unwrap());
+        device.wait_for(&mut pending);
+        assert_eq!(poll(&mut pending), Poll::Ready(outcome));
+        // One that has ended is not waited for.
+        device.wait_for(&mut pending);
+        assert_eq!((sim.now() - start).as_secs(), seconds);
+    }
+    assert_eq!(device.close(), Err(Error::Gone));
+    drop(device);
+    sim.inject(Fault::PciUp);
+    sim.assert_clean();
 }
 
 #[test]

@@ -93,6 +93,8 @@ struct State<P: Platform> {
     firmware_pages: AtomicUsize,
     events: HostBox<P, Locked<P, Option<Events<P>>>>,
     orphans: Locked<P, Records<P>>,
+    /// Held while orphans are ended, so that none is ended before another thread has ended its users.
+    ending_orphans: SleepLock<()>,
     own: Locked<P, Records<P>>,
     heritage: HostBox<P, Locked<P, Heritage>>,
     closing: AtomicBool,
@@ -158,6 +160,7 @@ impl<P: Platform> Device<P> {
             firmware_pages: AtomicUsize::new(0),
             events: Events::room(allocator.clone())?,
             orphans: Locked::<P, _>::default(),
+            ending_orphans: SleepLock::new(()),
             own: Locked::<P, _>::default(),
             heritage: heritage.share::<P>(allocator.clone())?,
             closing: AtomicBool::new(false),
@@ -224,6 +227,7 @@ impl<P: Platform> Device<P> {
     }
 
     fn end_orphans(&self) -> Result<()> {
+        let _turn = self.0.ending_orphans.lock(self.platform());
         let orphans = mem::take(&mut *self.0.orphans.lock());
         self.end_all(orphans)?;
         self.clear_unused_rates()

@@ -1,3 +1,7 @@
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
 use mlx5_core::dma::DmaBuffer;
 use mlx5_core::ifc::{Opcode, Status};
 use mlx5_core::queue::{Cq, CqConfig, CqeSize, Eq};
@@ -123,5 +127,27 @@ fn port_events_wait_their_turn_and_an_overflow_is_reported() {
     let events: Vec<_> = std::iter::from_fn(|| device.next_event()).collect();
     assert_eq!(events[..2], [Event::Port(PortChange::Down), Event::Port(PortChange::Active)]);
     assert_eq!((events.len(), events.last()), (1025, Some(&Event::Lost)));
+    close(&sim, device);
+}
+
+#[test]
+fn threads_that_maintain_together_still_end_users_first() {
+    let (sim, device) = open();
+    let eq = Eq::create(&device, 16, 1).unwrap();
+    drop([(); 2].map(|()| Cq::create(&eq, &CqConfig::new(8)).unwrap()));
+    let (tell, has_begun) = mpsc::channel();
+    let slow = move |input: &[u8]| match Opcode::of(input) {
+        Some(Opcode::DESTROY_CQ) if tell.send(()).is_ok() => {
+            Action::Delay(Duration::from_millis(5))
+        }
+        _ => Action::Pass,
+    };
+    sim.card(|card| card.intercept(slow));
+    thread::scope(|scope| {
+        let first = scope.spawn(|| device.maintain());
+        has_begun.recv().unwrap();
+        drop(eq);
+        assert_eq!((device.maintain(), first.join().unwrap()), (Ok(()), Ok(())));
+    });
     close(&sim, device);
 }

@@ -5,7 +5,7 @@ mod rig;
 use std::time::Duration;
 
 use mlx5_core::ifc::{Opcode, Status};
-use mlx5_core::{Errno, Error, Platform};
+use mlx5_core::{Errno, Error, Event, Platform};
 use mlx5_en::{Filter, Mac, SendError};
 use mlx5_nic::{Passed, Room, SelfTestError};
 use mlx5_sim::{Fault, Injection, Profile, Sim, Trust};
@@ -133,6 +133,7 @@ fn a_card_that_dies_comes_back_with_its_settings() {
         rig.service();
 
         assert_eq!(rig.statistic("card_recoveries"), 1);
+        assert_eq!(rig.seen().events.iter().filter(|&&it| it == Event::Failed).count(), 1);
         rig.assert_working();
         assert!(rig.receives(OTHER, 60));
         let card = rig.sim.snapshot();

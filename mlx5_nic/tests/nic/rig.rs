@@ -14,7 +14,7 @@ use std::time::Duration;
 use mlx5_core::host::Locked;
 use mlx5_core::ifc::{Command, modify_sq_in, set_pp_rate_limit_in};
 use mlx5_core::platform::Direction;
-use mlx5_core::{Commands, Completions, Config, Error, Platform, Result};
+use mlx5_core::{Commands, Completions, Config, Error, Event, Platform, Result};
 use mlx5_en::raw::Frame;
 use mlx5_en::{Link, Received, SendError};
 use mlx5_nic::{Function, Level, Nic, Room, Settings, Stack};
@@ -40,6 +40,7 @@ pub struct Seen {
     pub sent: u32,
     pub link: bool,
     pub log: Vec<String>,
+    pub events: Vec<Event>,
     /// Which of the host's allocations were receive buffers.
     pub buffers: Vec<u64>,
 }
@@ -122,6 +123,10 @@ unsafe impl Stack for Kernel {
 
     fn link(&self, link: Link) {
         self.seen().link = link.up;
+    }
+
+    fn event(&self, event: Event) {
+        self.seen().events.push(event);
     }
 
     fn log(&self, _: Level, message: fmt::Arguments<'_>) {

@@ -24,6 +24,8 @@ struct channel {
 	unsigned int truesize;
 	/* These are under the send queue's lock. */
 	unsigned int done_packets, done_bytes;
+	/* The send queue stays stopped until reshape() ends. */
+	bool held;
 	struct mlx5rs_fragment fragments[MAX_SKB_FRAGS];
 } ____cacheline_aligned;
 
@@ -34,8 +36,8 @@ struct mlx5rs_netdev {
 	struct mlx5rs_nic *nic;
 	struct mlx5rs_nic_info info;
 	u32 mbps;
-	/* The queues are being made anew, and the stack keeps its packets meanwhile. */
-	bool holding;
+	/* A channel that stops is about to be made anew, so the stack should keep its packets. */
+	bool reshaping;
 
 	struct workqueue_struct *workqueue;
 	struct delayed_work periodic_service, requested_service;
@@ -198,11 +200,10 @@ static void stack_reclaimed(void *priv, u16 index, bool has_room)
 {
 	struct channel *channel = channel_of(priv, index);
 	struct netdev_queue *queue = queue_of(priv, index);
-	struct mlx5rs_netdev *owner = priv;
 
 	netdev_tx_completed_queue(queue, channel->done_packets, channel->done_bytes);
 	channel->done_packets = channel->done_bytes = 0;
-	if (has_room && netif_tx_queue_stopped(queue) && !READ_ONCE(owner->holding))
+	if (has_room && netif_tx_queue_stopped(queue) && !channel->held)
 		netif_tx_wake_queue(queue);
 }
 
@@ -298,15 +299,23 @@ static int stack_start(void *context, u16 index, u32 buffers, u32 buffer_bytes)
 	return 0;
 }
 
-static void stack_pause(void *priv, u16 index)
+static void stack_pause(void *context, u16 index)
 {
+	struct mlx5rs_netdev *priv = context;
+
+	stack_lock_sends(priv, index);
+	if (READ_ONCE(priv->reshaping)) {
+		channel_of(priv, index)->held = true;
+		netif_tx_stop_queue(queue_of(priv, index));
+	}
+	stack_unlock_sends(priv, index);
 	napi_disable(&channel_of(priv, index)->napi);
 }
 
 static void stack_finish(void *priv, u16 index)
 {
 	page_pool_destroy(channel_of(priv, index)->pool);
-	/* The queue is left awake, and drops its packets: the watchdog would fire on a stopped one. */
+	/* Unless it is held, the queue is left to drop packets: the watchdog fires on a stopped one. */
 	stack_lock_sends(priv, index);
 	stack_reclaimed(priv, index, true);
 	netdev_tx_reset_queue(queue_of(priv, index));
@@ -417,17 +426,22 @@ static struct mlx5rs_nic_settings settings_of(const struct net_device *dev)
 	return settings;
 }
 
-/* For a change that makes the queues anew. */
+/* For a change that may make the queues anew. */
 static int reshape(struct net_device *dev, const struct mlx5rs_nic_settings *settings)
 {
 	struct mlx5rs_netdev *priv = netdev_priv(dev);
 	int err;
 
-	WRITE_ONCE(priv->holding, true);
-	netif_tx_disable(dev);
+	WRITE_ONCE(priv->reshaping, true);
 	err = mlx5rs_nic_configure(priv->nic, settings);
-	WRITE_ONCE(priv->holding, false);
-	netif_tx_wake_all_queues(dev);
+	WRITE_ONCE(priv->reshaping, false);
+	for (u16 index = 0; index < dev->num_tx_queues; index++) {
+		stack_lock_sends(priv, index);
+		if (channel_of(priv, index)->held)
+			netif_tx_wake_queue(queue_of(priv, index));
+		channel_of(priv, index)->held = false;
+		stack_unlock_sends(priv, index);
+	}
 	return err;
 }
 

@@ -94,9 +94,10 @@ fn ping(guest: &mut Guest, options: &str, address: &str) -> Result<()> {
 
 /// Fails unless every echo comes back once and intact.
 fn echo(guest: &mut Guest, ping: &str) -> Result<()> {
-    let output = guest.run(&format!("{ping} -c {PINGS} -i 0.05 -W 10"))?;
-    let perfect = format!("{PINGS} packets transmitted, {PINGS} received, 0% packet loss");
-    ensure!(output.contains(&perfect) && !output.contains("wrong data"), "ping said:\n{output}");
+    // Once it has had one reply, ping ignores -W, and waits only two round trips for the last.
+    let output = guest.run(&format!("for _ in {{1..{PINGS}}}; do {ping} -c 1 -W 10; done"))?;
+    let perfect = output.matches("1 packets transmitted, 1 received, 0% packet loss").count();
+    ensure!(perfect as u64 == PINGS && !output.contains("wrong data"), "ping said:\n{output}");
     Ok(())
 }
 

@@ -54,7 +54,8 @@ impl Guest {
             work: &directory.join("work"),
         };
         fs::create_dir_all(files.work.join(".commands"))?;
-        root.write_initramfs(files.initramfs)?;
+        let modules: &[&str] = if machine.kernel.is_some() { &[] } else { &["9pnet_virtio", "9p"] };
+        root.write_initramfs(files.initramfs, modules)?;
         let listener = UnixListener::bind(files.control)?;
         listener.set_nonblocking(true)?;
 
@@ -84,6 +85,9 @@ impl Guest {
             launched,
         };
         guest.reply(TIMEOUT).context("the guest did not boot")?;
+        if machine.kernel.is_some() {
+            guest.run("mkdir /run/bin; ln -s /usr/bin/true /run/bin/modprobe")?;
+        }
         Ok(guest)
     }
 

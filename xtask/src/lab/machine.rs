@@ -1,6 +1,6 @@
 //! A guest's hardware, and the QEMU command line that makes it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -20,6 +20,7 @@ pub struct Machine {
     vcpus: u32,
     iommu: bool,
     pub(super) interactive: bool,
+    pub(super) kernel: Option<PathBuf>,
     kernel_arguments: String,
     devices: Vec<String>,
     slots: u32,
@@ -32,6 +33,7 @@ impl Machine {
             vcpus: 1,
             iommu: false,
             interactive: false,
+            kernel: None,
             kernel_arguments: format!("{KERNEL_ARGUMENTS} tsc_early_khz={}", tsc_khz()),
             devices: Vec::new(),
             slots: 0,
@@ -53,6 +55,12 @@ impl Machine {
     /// Connects the guest's console to our terminal in place of a log file.
     pub fn interactive(mut self) -> Self {
         self.interactive = true;
+        self
+    }
+
+    /// Boots this kernel in place of Debian's. It has built in all that the guest needs.
+    pub fn kernel(mut self, file: PathBuf) -> Self {
+        self.kernel = Some(file);
         self
     }
 
@@ -97,7 +105,7 @@ impl Machine {
         qemu.arg("-L").arg(in_root("usr/share/qemu"));
         qemu.arg("-L").arg(in_root("usr/share/seabios"));
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
-        qemu.arg("-kernel").arg(root.kernel());
+        qemu.arg("-kernel").arg(self.kernel.clone().unwrap_or_else(|| root.kernel()));
         qemu.arg("-initrd").arg(files.initramfs);
 
         let mut option = |name: &str, value: &str| {

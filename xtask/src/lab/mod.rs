@@ -38,7 +38,7 @@ pub enum Scenario {
     Differential,
     /// Run our Ethernet driver under vfio-pci, with Linux at the other end of the wire.
     Ethernet,
-    /// Build our two kernel modules, check them in a guest, and measure them beside mlx5_core.
+    /// Build our two kernel modules, and check them in a guest or measure them beside mlx5_core.
     Kmod(kmod::Options),
     /// Run the `mlx5` command through fwctl, on a card that the stock driver keeps.
     Fwctl,

@@ -5,6 +5,7 @@ mod features;
 mod mistreat;
 mod speed;
 mod starve;
+mod strict;
 
 use std::thread;
 
@@ -17,14 +18,15 @@ use crate::kmod::{self, Kernel, Module};
 
 /// Poisons, fences and checks every slab object, and records who holds each block of kmalloc's.
 const SLAB_DEBUGGING: &str = "slab_debug=FZP;FZPU,kmalloc-*";
-/// The taint of a module that is out of tree and unsigned.
-const FOREIGN_MODULE: u64 = 1 << 12 | 1 << 13;
+/// The taints that our modules give a kernel.
+const OUT_OF_TREE: u64 = 1 << 12;
+const UNSIGNED: u64 = 1 << 13;
 const LOADING: &[&str] = &["loading out-of-tree module", "module verification failed"];
 
 /// Which part to run.
 #[derive(clap::Args)]
 pub struct Options {
-    /// Only this part [default: all].
+    /// Only this part [default: rust, shim and starve].
     only: Option<Part>,
     /// How often `speed` hands the cards to the drivers. With a multiple of 3, each has each equally.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
@@ -41,10 +43,15 @@ enum Part {
     Starve,
     /// Measure both beside mlx5_core.
     Speed,
+    /// Check both on a kernel with lockdep, kmemleak and DMA debugging, which is built first.
+    Strict,
 }
 
 pub fn run(lab: &Lab, options: &Options) -> Result<()> {
-    let wanted = |part| options.only.is_none_or(|only| only == part);
+    if options.only == Some(Part::Strict) {
+        return strict::run(lab);
+    }
+    let wanted = |part| options.only.map_or(part != Part::Speed, |only| only == part);
     let tools = super::kernel_tools()?;
     lab.step("Building the modules");
     let build = |module, part| {
@@ -60,7 +67,7 @@ pub fn run(lab: &Lab, options: &Options) -> Result<()> {
 
     for (driver, part) in [(&rust, Part::Rust), (&shim, Part::Shim)] {
         if let Some(driver) = driver.as_ref().filter(|_| wanted(part)) {
-            connectx6(lab, driver)?;
+            connectx6(lab, driver, Machine::new(), is_only_foreign)?;
         }
     }
     if let Some(driver) = rust.as_ref().filter(|_| wanted(Part::Rust)) {
@@ -78,10 +85,17 @@ pub fn run(lab: &Lab, options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn connectx6(lab: &Lab, driver: &Driver) -> Result<()> {
+/// What is asked of a guest once the module is unloaded.
+type LastCheck = fn(&mut Guest) -> Result<()>;
+
+fn is_only_foreign(guest: &mut Guest) -> Result<()> {
+    expect("the kernel's taint", guest.taint()?, OUT_OF_TREE | UNSIGNED)
+}
+
+fn connectx6(lab: &Lab, driver: &Driver, machine: Machine, last: LastCheck) -> Result<()> {
     let name = &driver.name;
     let card = &lab.serve(name, &[])?;
-    let machine = Machine::new().vcpus(2).iommu().card(card).peer_of(card);
+    let machine = machine.vcpus(2).iommu().card(card).peer_of(card);
     let mut machine =
         lab.boot(name, &machine.kernel_argument("iommu=pt").kernel_argument(SLAB_DEBUGGING))?;
     let guest = &mut machine;
@@ -112,7 +126,8 @@ fn connectx6(lab: &Lab, driver: &Driver) -> Result<()> {
 
     mistreat::unbind_when_gone(guest, card, driver)?;
     driver.await_freed(guest, unbound)?;
-    finish(machine, card, driver, &[LOADING, features::REFUSALS, mistreat::OBITUARIES].concat())
+    let allowed = [LOADING, features::REFUSALS, mistreat::OBITUARIES].concat();
+    finish(machine, card, driver, &allowed, last)
 }
 
 /// Has the IOMMU let the card reach only what is mapped at that moment, so that DMA to anything that
@@ -136,13 +151,19 @@ fn connectx4(lab: &Lab, driver: &Driver) -> Result<()> {
     linux::identity(&mut guest, &driver.name, "14.12.1220 (MT_2430110027)", "25000Mb/s")?;
     network::vlan(&mut guest, card)?;
     network::transfer(&mut guest)?;
-    finish(guest, card, driver, LOADING)
+    finish(guest, card, driver, LOADING, is_only_foreign)
 }
 
-fn finish(mut guest: Guest, card: &Card, driver: &Driver, allowed: &[&str]) -> Result<()> {
+fn finish(
+    mut guest: Guest,
+    card: &Card,
+    driver: &Driver,
+    allowed: &[&str],
+    last: LastCheck,
+) -> Result<()> {
     guest.run(&format!("rmmod {}", driver.name))?;
     card.ensure_released()?;
     guest.kernel_log()?.ensure_clean(allowed)?;
-    expect("the kernel's taint", guest.taint()?, FOREIGN_MODULE)?;
+    last(&mut guest)?;
     guest.shut_down()
 }

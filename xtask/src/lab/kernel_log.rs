@@ -34,10 +34,13 @@ impl KernelLog {
                 text: rest.split_once("] ")?.1.to_owned(),
             })
         };
-        let messages = raw
-            .lines()
-            .map(|line| message(line).with_context(|| format!("not a kernel message: {line}")))
-            .collect::<Result<_>>()?;
+        let mut messages = Vec::<Message>::new();
+        for line in raw.lines() {
+            // The later lines of a message have no level and no time stamp.
+            let later = || Some(Message { level: messages.last()?.level, text: line.to_owned() });
+            let parsed = message(line).or_else(later);
+            messages.push(parsed.with_context(|| format!("not a kernel message: {line}"))?);
+        }
         Ok(Self { messages })
     }
 
@@ -77,5 +80,12 @@ mod tests {
         assert!(!is_clean("<4>[    1.5] odd clock\n", &[]));
         assert!(!is_clean("<6>[    1.5] mlx5_core: Failed to start\n", &[]));
         assert!(is_clean("<4>[    1.5] odd clock\n", &["clock"]));
+    }
+
+    #[test]
+    fn each_line_of_a_message_has_its_level() {
+        assert!(is_clean("<6>[    1.5] \n\nnews\n", &[]));
+        assert!(!is_clean("<4>[    1.5] odd clock\nodd lock\n", &["clock"]));
+        assert!(KernelLog::parse("dmesg: not found\n").is_err());
     }
 }

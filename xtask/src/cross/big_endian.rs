@@ -14,15 +14,6 @@ use crate::{cache, process};
 
 const TARGET: &str = "powerpc-unknown-linux-gnu";
 const PAGE_SHIFT: &str = "16";
-/// Tests that repeat what others do, thousands of times, and would take minutes under emulation.
-const TOO_LONG: [&str; 6] = [
-    "sweeps::",
-    "_unwinds",
-    "seeded_runs",
-    "sixty_four_mib",
-    "counters_wrap_at_16_bits",
-    "sixteen_bit_counters_wrap",
-];
 /// QEMU is linked statically, and the other packages hold only what runs on PowerPC.
 const PACKAGES: [&str; 5] = [
     "qemu-user",
@@ -69,14 +60,15 @@ pub fn test(metadata: &Metadata, drivers: &[&Package]) -> Result<()> {
         "--target-dir",
     ]);
     cargo.arg(metadata.target_directory.join("cross/big-endian"));
+    // Under emulation, optimising saves more time than it takes. Overflows are still checked.
+    cargo.args(["--config=profile.dev.opt-level=1", "--config=profile.dev.debug=false"]);
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).env("MLX5_SIM_PAGE_SHIFT", PAGE_SHIFT);
     cargo.arg(format!("--config=target.{TARGET}.runner={}", serde_json::to_string(&runner)?));
     cargo
         .args(["--tests", "--no-fail-fast", "--target", TARGET])
         .args(super::package_options(drivers));
-    process::run(cargo.arg("--").args(TOO_LONG.map(|name| format!("--skip={name}"))))?;
+    process::run(&mut cargo)?;
     println!("Their tests pass on {TARGET}, with pages of 2^{PAGE_SHIFT} bytes");
-    println!("Left out for their length: {}", TOO_LONG.join(", "));
     Ok(())
 }
 

@@ -72,12 +72,10 @@ impl<P: Platform, S: Stack> Nic<P, S> {
             }
         }
         // Until it has stopped, the card may still use the queues' buffers.
-        if !device.is_stopped() {
-            let reset = device.reset();
-            // That has queued the news of the failure, which the next device will not have.
-            let _ = self.take_events(state, device);
-            reset?;
-        }
+        let reset = device.reset();
+        // Whichever thread stopped it has queued the news, which the next device will not have.
+        let _ = self.take_events(state, device);
+        reset?;
         self.close_port(state);
         self.function.reopen()?;
         (state.recoveries, state.qos_lost) = (state.recoveries.wrapping_add(1), true);

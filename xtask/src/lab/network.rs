@@ -85,19 +85,24 @@ pub const PINGS: u64 = 5;
 
 /// Has the peer ping the card.
 pub fn ping_from_peer(guest: &mut Guest) -> Result<()> {
-    echo(guest, &format!("{IN_PEER} ping {ADDRESS}"))
+    echo(guest, IN_PEER, ADDRESS)
 }
 
 fn ping(guest: &mut Guest, options: &str, address: &str) -> Result<()> {
-    echo(guest, &format!("ping {options} {address}"))
+    echo(guest, "", &format!("{options} {address}"))
 }
 
-/// Fails unless every echo comes back once and intact.
-fn echo(guest: &mut Guest, ping: &str) -> Result<()> {
+/// Fails unless every echo comes back once and intact. `place` is empty, or [`IN_PEER`].
+fn echo(guest: &mut Guest, place: &str, arguments: &str) -> Result<()> {
     // Once it has had one reply, ping ignores -W, and waits only two round trips for the last.
-    let output = guest.run(&format!("for _ in {{1..{PINGS}}}; do {ping} -c 1 -W 10; done"))?;
-    let perfect = output.matches("1 packets transmitted, 1 received, 0% packet loss").count();
-    ensure!(perfect as u64 == PINGS && !output.contains("wrong data"), "ping said:\n{output}");
+    let output = guest.run(&format!(
+        "replies() {{ {place} nstat -asz IcmpInEchoReps | awk '/^Icmp/ {{ print $2 }}'; }}
+         before=$(replies)
+         for _ in {{1..{PINGS}}}; do {place} ping {arguments} -c 1 -W 10; done
+         echo \"replies: $(($(replies) - before))\""
+    ))?;
+    let once_each = output.ends_with(&format!("replies: {PINGS}"));
+    ensure!(once_each && !output.contains("wrong data"), "ping said:\n{output}");
     Ok(())
 }
 

@@ -1,14 +1,13 @@
 //! The registers at the start of the BAR.
 
 use core::fmt;
-use core::sync::atomic::AtomicU32;
 use core::time::Duration;
 
 use mlx5_ifc::{MLX5_BYTE_OFF, initial_seg};
 
 use crate::bus::{BarPage, Bus};
 use crate::health::{Mode, Readings};
-use crate::platform::PAGE_SIZE;
+use crate::platform::{PAGE_SIZE, pause};
 use crate::{Error, HealthReport, Platform, Result};
 
 const VERSION: usize = MLX5_BYTE_OFF!(initial_seg, fw_rev_minor);
@@ -153,7 +152,7 @@ impl<P: Platform> InitSegment<P> {
         let platform = self.0.platform();
         let deadline = crate::time::sum(platform.now(), patience);
         while self.mode() != Mode::Disabled && platform.now() < deadline {
-            platform.wait(&AtomicU32::new(0), 0, Duration::from_millis(20));
+            pause(platform, Duration::from_millis(20));
         }
         platform.reset() || self.mode() == Mode::Disabled || self.is_gone()
     }
@@ -168,7 +167,7 @@ impl<P: Platform> InitSegment<P> {
             if platform.now() >= deadline {
                 return Err(Error::Stalled("initializing"));
             }
-            platform.wait(&AtomicU32::new(0), 0, Duration::from_millis(2));
+            pause(platform, Duration::from_millis(2));
         }
         Ok(())
     }

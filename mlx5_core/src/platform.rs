@@ -161,3 +161,9 @@ pub unsafe trait Platform: Host + Send + Sync {
     /// Sees each command's input and output. [`Traced`](crate::Traced) is the usual way to use it.
     fn trace(&self, _dump: Dump<'_>) {}
 }
+
+/// Sleeps for up to `time`, on a word that nothing wakes.
+#[inline(always)]
+pub fn pause(platform: &impl Platform, time: Duration) {
+    platform.wait(&AtomicU32::new(0), 0, time);
+}

@@ -2,11 +2,11 @@
 
 use core::fmt;
 use core::net::Ipv6Addr;
-use core::sync::atomic::AtomicU32;
 use core::time::Duration;
 
 use mlx5_core::heap::Boxed;
 use mlx5_core::host::HostBox;
+use mlx5_core::platform::pause;
 use mlx5_core::{Device, Error, Platform, Result};
 use mlx5_en::qos::Qos;
 use mlx5_ib::*;
@@ -215,7 +215,7 @@ impl<P: Platform> Rig<P> {
                 return Ok(requester.sends().take_buffer().ok_or(UNFINISHED)?);
             }
             device.check_health()?;
-            device.platform().wait(&AtomicU32::new(0), 0, Duration::from_millis(1));
+            pause(device.platform(), Duration::from_millis(1));
         }
     }
 }

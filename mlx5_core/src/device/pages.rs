@@ -3,7 +3,6 @@
 #![allow(unsafe_code)]
 
 use core::mem;
-use core::sync::atomic::AtomicU32;
 use core::time::Duration;
 
 use mlx5_ifc::{Command, Layout, manage_pages_in, manage_pages_out};
@@ -13,7 +12,7 @@ use zerocopy::big_endian::U64;
 use crate::bus::Bus;
 use crate::dma::DmaBuffer;
 use crate::heap::{Boxed, Map};
-use crate::platform::PAGE_SIZE;
+use crate::platform::{PAGE_SIZE, pause};
 use crate::{Backend, Commands, Error, PageRequest, Platform, Result};
 
 const CANNOT_GIVE: u16 = 0;
@@ -86,7 +85,7 @@ impl<P: Platform> Pages<P> {
             } else if self.bus.platform().now() >= deadline {
                 return Err(Error::Stalled("returning its pages"));
             } else {
-                self.bus.platform().wait(&AtomicU32::new(0), 0, Duration::from_millis(20));
+                pause(self.bus.platform(), Duration::from_millis(20));
             }
         }
         Ok(())

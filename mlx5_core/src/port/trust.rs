@@ -4,12 +4,13 @@
 //! copy follows whichever code makes the change, and holds what the card has, not what was asked.
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicU8};
 use core::time::Duration;
 
 use mlx5_ifc::{Layout, Opcode, RegisterId, access_register_in, qpdpm_reg, qpts_reg};
 
 use super::LOCAL_PORT;
+use crate::platform::pause;
 use crate::sleep_lock::SleepLock;
 use crate::{Commands, Device, Error, MLX5_CAP_QCAM_REG, Platform, Result};
 
@@ -118,7 +119,7 @@ impl<P: Platform> Device<P> {
         if written == Some(RegisterId::QPTS) {
             let deadline = self.bus().deadline(GRACE);
             while self.platform().now() < deadline {
-                self.platform().wait(&AtomicU32::new(0), 0, GRACE);
+                pause(self.platform(), GRACE);
             }
         }
         let outcome = run();

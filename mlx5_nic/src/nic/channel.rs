@@ -3,12 +3,13 @@
 #![allow(unsafe_code)]
 
 use core::mem;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Release;
-use core::sync::atomic::{AtomicBool, AtomicU32};
 use core::time::Duration;
 
 use mlx5_core::heap::Boxed;
 use mlx5_core::host::{HostBox, SpinLock};
+use mlx5_core::platform::pause;
 use mlx5_core::{Error, Platform, Result};
 use mlx5_en::raw::{Fault, Frame, RawReceiver, RawSender, SendConfig};
 use mlx5_en::{Ethernet, Health, Interrupt, QueueId, ReceiveConfig, SendError};
@@ -172,7 +173,7 @@ impl<P: Platform, S: Stack> Nic<P, S> {
             if !is_sending || self.function.device().check_health().is_err() {
                 return;
             }
-            self.function.platform().wait(&AtomicU32::new(0), 0, Duration::from_millis(1));
+            pause(self.function.platform(), Duration::from_millis(1));
         }
     }
 

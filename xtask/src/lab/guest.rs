@@ -54,8 +54,11 @@ impl Guest {
             work: &directory.join("work"),
         };
         fs::create_dir_all(files.work.join(".commands"))?;
-        let modules: &[&str] = if machine.kernel.is_some() { &[] } else { &["9pnet_virtio", "9p"] };
-        root.write_initramfs(files.initramfs, modules)?;
+        let modules = match machine.kernel {
+            Some(_) => Vec::new(),
+            None => root.module_files(&["9pnet_virtio", "9p"])?,
+        };
+        root.write_initramfs(files.initramfs, &modules)?;
         let listener = UnixListener::bind(files.control)?;
         listener.set_nonblocking(true)?;
 

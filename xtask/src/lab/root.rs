@@ -170,8 +170,8 @@ impl Root {
         process::output(zstd.args(["--decompress", "--rm"]).arg(compressed)).map(drop)
     }
 
-    /// Writes an initramfs that holds only what mounting this root takes, with these `modules`.
-    pub fn write_initramfs(&self, path: &Path, modules: &[&str]) -> Result<()> {
+    /// Writes an initramfs that holds only what mounting this root takes, with these files of `modules`.
+    pub fn write_initramfs(&self, path: &Path, modules: &[PathBuf]) -> Result<()> {
         const DIRECTORY: u32 = 0o040_755;
         const PROGRAM: u32 = 0o100_755;
         let entry = |name: &str, mode, bytes: Vec<u8>| {
@@ -185,8 +185,7 @@ impl Root {
             entry("root", DIRECTORY, Vec::new()),
             entry("modules", DIRECTORY, Vec::new()),
         ];
-        let files = if modules.is_empty() { Vec::new() } else { self.module_files(modules)? };
-        for (order, file) in (10..).zip(files) {
+        for (order, file) in (10..).zip(modules) {
             entries.push(entry(&format!("modules/{order}.ko"), PROGRAM, fs::read(file)?));
         }
         cpio::write_cpio(entries.into_iter(), File::create(path)?)?;
